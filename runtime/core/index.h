@@ -1,0 +1,137 @@
+// schema/pack.fbs as the core reads it: its structs, and the field numbers of its tables.
+// tests/runtime/index_test.cpp holds the two together.
+#pragma once
+
+#include "runtime/core/flatbuffer.h"
+#include "schema/file_header.h"
+
+namespace kpack::core {
+
+struct Segment {
+  enum Kind : uint32_t { code, constants };
+  uint64_t offset;
+  uint64_t size;
+  uint32_t checksum;
+  Kind kind;
+};
+
+struct Size {
+  int64_t bound;
+  int32_t capacity;
+  int32_t actual;
+};
+
+struct Tensor {
+  enum Space : uint8_t { input, output, arena, constants, slots };
+  Size offset;
+  Size bytes;
+  uint32_t first_dim;
+  uint8_t rank;
+  uint8_t dtype;
+  Space space;
+  uint32_t index;
+};
+
+struct Instruction {
+  enum Opcode : uint32_t { constant, add, multiply, divide, minimum, maximum, check };
+  Opcode opcode;
+  uint32_t target;
+  uint32_t left;
+  uint32_t right;
+};
+
+struct Step {
+  uint16_t kind;  ///< A `kpack_task_kind`.
+  uint16_t stream;
+  uint32_t first;
+  uint32_t second;
+};
+
+struct Phase {
+  uint32_t first_instruction;
+  uint32_t instruction_count;
+  uint32_t first_step;
+  uint32_t step_count;
+  int32_t condition;
+  uint32_t next;
+  uint32_t otherwise;
+};
+
+struct IndexField {
+  enum : uint8_t { segments, entries };
+};
+
+struct EntryField {
+  enum : uint8_t { name, variants };
+};
+
+struct SymbolField {
+  enum : uint8_t { name, low, high };
+};
+
+struct GuardField {
+  enum : uint8_t { message, first, second };
+};
+
+struct KernelField {
+  enum : uint8_t {
+    name,
+    code_offset,
+    block_dim,
+    arguments,
+    input_count,
+    output_count,
+    constant_offsets,
+    failures,
+    operations,
+  };
+};
+
+struct VariantField {
+  enum : uint8_t {
+    target,
+    architecture,
+    features,
+    code_segment,
+    constants_segment,
+    input_names,
+    output_names,
+    tensors,
+    dims,
+    symbols,
+    slot_count,
+    instructions,
+    resize_count,
+    guards,
+    kernels,
+    steps,
+    phases,
+    stream_count,
+    event_count,
+    arena_bytes,
+    arena_alignment,
+    stack_bytes,
+  };
+};
+
+inline const schema::FileHeader& header_of(const uint8_t* pack) {
+  return *reinterpret_cast<const schema::FileHeader*>(pack);
+}
+
+inline Table index_of(const uint8_t* pack) {
+  return Table::root(pack + sizeof(schema::FileHeader), header_of(pack).index_size);
+}
+
+inline Table table_at(const uint8_t* pack, uint32_t position) {
+  return {pack + sizeof(schema::FileHeader), header_of(pack).index_size, position};
+}
+
+inline Span<Segment> segments_of(const uint8_t* pack) {
+  return index_of(pack).vector<Segment>(IndexField::segments);
+}
+
+/// Whether every number in a variant that selects a slot, tensor, kernel or segment is in range.
+/// The rest of the core relies on it.
+bool is_consistent(const Table& variant, Span<Segment> segments);
+
+}  // namespace kpack::core

@@ -1,0 +1,64 @@
+#include "kpack/host.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+namespace {
+
+struct Leaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  explicit Leaf(unsigned leaf) { __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); }
+};
+
+bool has(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+/// XCR0: the register sets that the operating system saves.
+unsigned saved_registers() {
+  unsigned low = 0;
+  unsigned high = 0;
+  __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+uint64_t detect_features() {
+  constexpr unsigned ymm_state = 0x06;
+  constexpr unsigned zmm_state = 0xe6;
+  const Leaf basic(1);
+  const Leaf structured(7);
+  const Leaf extended(0x80000001);
+  if (!has(basic.ecx,
+           bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B) ||
+      !has(extended.ecx, bit_LAHF_LM)) {
+    return 0;
+  }
+  if (!has(basic.ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_MOVBE) ||
+      !has(structured.ebx, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended.ecx, bit_LZCNT) ||
+      !has(saved_registers(), ymm_state)) {
+    return KPACK_FEATURE_X86_V2;
+  }
+  if (!has(structured.ebx,
+           bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL) ||
+      !has(saved_registers(), zmm_state)) {
+    return KPACK_FEATURE_X86_V2 | KPACK_FEATURE_X86_V3;
+  }
+  return KPACK_FEATURE_X86_V2 | KPACK_FEATURE_X86_V3 | KPACK_FEATURE_X86_V4;
+}
+
+}  // namespace
+
+kpack_cpu kpack_host_cpu() {
+  // A hypervisor traps CPUID, which then costs more than opening a pack: ask once.
+  static uint64_t known = UINT64_MAX;
+  uint64_t features = __atomic_load_n(&known, __ATOMIC_RELAXED);
+  if (features == UINT64_MAX) {
+    features = detect_features();
+    __atomic_store_n(&known, features, __ATOMIC_RELAXED);
+  }
+  return {KPACK_X86_64, features};
+}
+
+#else
+
+kpack_cpu kpack_host_cpu() { return {}; }
+
+#endif

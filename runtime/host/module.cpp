@@ -1,0 +1,140 @@
+// Mapping packs and their code. Like the rest of the C API it uses libc alone, so a C program
+// links it without a C++ library.
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "kpack/host.h"
+#include "runtime/core/error.h"
+
+using kpack::core::fail;
+
+namespace {
+
+/// An executable copy of one code segment. Copying, unlike mapping the file, works on a noexec
+/// mount and for a pack in memory.
+struct Image {
+  const void* source;
+  void* code;
+  size_t size;
+  Image* next;
+};
+
+kpack_status system_error(kpack_error* error, const char* pattern) {
+  return fail(error, KPACK_SYSTEM_ERROR, pattern, std::strerror(errno));
+}
+
+}  // namespace
+
+struct kpack_module {
+  kpack_pack pack;
+  size_t mapped_size;  ///< 0 if the bytes are the caller's.
+  pthread_mutex_t mutex;
+  Image* images;
+};
+
+namespace {
+
+kpack_status map_file(int file, void*& bytes, size_t& size, kpack_error* error) {
+  struct stat status = {};
+  if (fstat(file, &status) != 0) return system_error(error, "cannot read the pack: %s");
+  if (!S_ISREG(status.st_mode) || status.st_size == 0) {
+    return fail(error, KPACK_NOT_A_PACK, "not a kernel pack: it is empty or not a regular file");
+  }
+  size = static_cast<size_t>(status.st_size);
+  bytes = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  return bytes != MAP_FAILED ? KPACK_OK : system_error(error, "cannot map the pack: %s");
+}
+
+/// The copy is never writable and executable at the same time.
+kpack_status make_executable(kpack_module& module, kpack_variant& variant, kpack_error* error) {
+  for (const Image* image = module.images; image != nullptr; image = image->next) {
+    if (image->source != variant.code) continue;
+    variant.code = image->code;
+    return KPACK_OK;
+  }
+  const size_t size = variant.code_size;
+  void* code = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (code == MAP_FAILED) return system_error(error, "cannot map the pack's code: %s");
+  std::memcpy(code, variant.code, size);
+  __builtin___clear_cache(static_cast<char*>(code), static_cast<char*>(code) + size);
+  auto* image = static_cast<Image*>(std::malloc(sizeof(Image)));
+  if (image == nullptr || mprotect(code, size, PROT_READ | PROT_EXEC) != 0) {
+    const kpack_status status = system_error(error, "cannot map the pack's code: %s");
+    munmap(code, size);
+    std::free(image);
+    return status;
+  }
+  *image = {variant.code, code, size, module.images};
+  module.images = image;
+  variant.code = code;
+  return KPACK_OK;
+}
+
+}  // namespace
+
+kpack_status kpack_module_wrap(const void* bytes, size_t size, kpack_module** module,
+                               kpack_error* error) {
+  kpack_pack pack;
+  KPACK_TRY(kpack_open(&pack, bytes, size, error));
+  *module = static_cast<kpack_module*>(std::malloc(sizeof(kpack_module)));
+  if (*module == nullptr) return system_error(error, "cannot open the pack: %s");
+  **module = {pack, 0, PTHREAD_MUTEX_INITIALIZER, nullptr};
+  return KPACK_OK;
+}
+
+kpack_status kpack_module_open(const char* path, kpack_module** module, kpack_error* error) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return system_error(error, "cannot open the pack: %s");
+  void* bytes = nullptr;
+  size_t size = 0;
+  kpack_status status = map_file(file, bytes, size, error);
+  close(file);
+  if (status != KPACK_OK) return status;
+
+  kpack_module* opened = nullptr;
+  status = kpack_module_wrap(bytes, size, &opened, error);
+  if (status != KPACK_OK || opened == nullptr) {
+    munmap(bytes, size);
+    return status;
+  }
+  opened->mapped_size = size;
+  if (const size_t extra = size - kpack_pack_size(&opened->pack); extra > 0) {
+    kpack_module_close(opened);
+    return fail(error, KPACK_DAMAGED, "the pack is damaged: %0 stray bytes follow it", "",
+                static_cast<int64_t>(extra));
+  }
+  *module = opened;
+  return KPACK_OK;
+}
+
+void kpack_module_close(kpack_module* module) {
+  if (module == nullptr) return;
+  while (Image* image = module->images) {
+    module->images = image->next;
+    munmap(image->code, image->size);
+    std::free(image);
+  }
+  if (module->mapped_size > 0)
+    munmap(const_cast<uint8_t*>(module->pack.bytes), module->mapped_size);
+  std::free(module);
+}
+
+const kpack_pack* kpack_module_pack(const kpack_module* module) { return &module->pack; }
+
+kpack_status kpack_module_select(kpack_module* module, const char* entry, kpack_variant* variant,
+                                 kpack_error* error) {
+  KPACK_TRY(kpack_select(&module->pack, entry, kpack_host_cpu(), variant, error));
+  if (variant->code_size == 0) return KPACK_OK;
+  pthread_mutex_lock(&module->mutex);
+  const kpack_status status = make_executable(*module, *variant, error);
+  pthread_mutex_unlock(&module->mutex);
+  return status;
+}

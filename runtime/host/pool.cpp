@@ -1,0 +1,186 @@
+// A thread pool for launches that last microseconds.
+//
+// Each thread has a lane: a contiguous share of the blocks, claimed through one counter. A thread
+// drains its own lane and then the others', so successive kernels tend to find their data in the
+// same core's cache, and a thread that is late or asleep holds nobody up. Workers spin briefly
+// after a launch, since the next one usually follows at once, and then sleep.
+#include <pthread.h>
+#include <sched.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+#include "kpack/host.h"
+#include "runtime/core/error.h"
+
+using kpack::core::fail;
+
+namespace {
+
+constexpr size_t cache_line = 64;
+constexpr uint32_t max_threads = 1024;
+constexpr int spins_before_rest = 4096;  // About 100 microseconds.
+
+struct alignas(cache_line) Lane {
+  /// The next block in the low half, and the end of the share in the high half.
+  std::atomic<uint64_t> blocks{0};
+  kpack_pool* pool = nullptr;
+  pthread_t thread{};
+};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+}  // namespace
+
+struct alignas(cache_line) kpack_pool {
+  kpack_executor executor{};
+  uint32_t threads = 1;
+  std::atomic<bool> busy{false};
+
+  // The present launch. It is read only by a thread that holds one of its blocks.
+  alignas(cache_line) std::atomic<uint32_t> launches{0};
+  kpack_kernel_fn kernel = nullptr;
+  kpack_kernel_args args{};
+
+  alignas(cache_line) std::atomic<uint32_t> unfinished{0};
+  std::atomic<int32_t> result{0};
+
+  alignas(cache_line) std::atomic<uint32_t> sleepers{0};
+  std::atomic<bool> closing{false};
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+  Lane* lanes() { return reinterpret_cast<Lane*>(this + 1); }
+};
+
+namespace {
+
+bool claim(Lane& lane, uint32_t& block) {
+  uint64_t blocks = lane.blocks.load(std::memory_order_relaxed);
+  do {
+    block = static_cast<uint32_t>(blocks);
+    if (block >= blocks >> 32) return false;
+  } while (!lane.blocks.compare_exchange_weak(blocks, blocks + 1, std::memory_order_acquire));
+  return true;
+}
+
+void drain(kpack_pool& pool, uint32_t own_lane) {
+  uint32_t finished = 0;
+  for (uint32_t i = 0; i < pool.threads; ++i) {
+    Lane& lane = pool.lanes()[(own_lane + i) % pool.threads];
+    for (uint32_t block = 0; claim(lane, block); ++finished) {
+      kpack_kernel_args args = pool.args;
+      args.block_index = block;
+      if (const int32_t result = pool.kernel(&args); result != 0) pool.result = result;
+    }
+  }
+  if (finished > 0) pool.unfinished.fetch_sub(finished, std::memory_order_release);
+}
+
+void announce(kpack_pool& pool) {
+  ++pool.launches;
+  if (pool.sleepers == 0) return;
+  pthread_mutex_lock(&pool.mutex);
+  pthread_cond_broadcast(&pool.wake);
+  pthread_mutex_unlock(&pool.mutex);
+}
+
+void await_launch(kpack_pool& pool, uint32_t seen) {
+  for (int spin = 0; spin < spins_before_rest; ++spin) {
+    if (pool.launches.load(std::memory_order_relaxed) != seen) return;
+    relax();
+  }
+  pthread_mutex_lock(&pool.mutex);
+  ++pool.sleepers;
+  while (pool.launches == seen) pthread_cond_wait(&pool.wake, &pool.mutex);
+  --pool.sleepers;
+  pthread_mutex_unlock(&pool.mutex);
+}
+
+void* work(void* own_lane) {
+  auto* lane = static_cast<Lane*>(own_lane);
+  kpack_pool& pool = *lane->pool;
+  for (uint32_t seen = 0;;) {
+    await_launch(pool, seen);
+    seen = pool.launches;
+    if (pool.closing) return nullptr;
+    drain(pool, static_cast<uint32_t>(lane - pool.lanes()));
+  }
+}
+
+int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args) {
+  int32_t result = 0;
+  for (args.block_index = 0; args.block_index < args.block_dim && result == 0; ++args.block_index) {
+    result = kernel(&args);
+  }
+  return result;
+}
+
+int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args) {
+  auto& pool = *static_cast<kpack_pool*>(self);
+  if (pool.threads == 1 || pool.busy.exchange(true, std::memory_order_acquire))
+    return run_alone(kernel, *args);
+
+  pool.kernel = kernel;
+  pool.args = *args;
+  pool.result.store(0, std::memory_order_relaxed);
+  pool.unfinished.store(args->block_dim, std::memory_order_relaxed);
+  for (uint64_t i = 0; i < pool.threads; ++i) {
+    const uint64_t first = args->block_dim * i / pool.threads;
+    const uint64_t end = args->block_dim * (i + 1) / pool.threads;
+    pool.lanes()[i].blocks.store(end << 32 | first, std::memory_order_release);
+  }
+  announce(pool);
+  drain(pool, 0);
+  for (int spin = 0; pool.unfinished.load(std::memory_order_acquire) != 0;) {
+    if (spin < spins_before_rest) {
+      ++spin;
+      relax();
+    } else {
+      sched_yield();
+    }
+  }
+  const int32_t result = pool.result;
+  pool.busy.store(false, std::memory_order_release);
+  return result;
+}
+
+}  // namespace
+
+kpack_status kpack_pool_create(uint32_t threads, kpack_pool** pool, kpack_error* error) {
+  if (threads < 1 || threads > max_threads) {
+    return fail(error, KPACK_INVALID_ARGUMENT, "a pool takes 1 to %0 threads, not %1", "",
+                max_threads, threads);
+  }
+  void* memory = std::aligned_alloc(cache_line, sizeof(kpack_pool) + threads * sizeof(Lane));
+  if (memory == nullptr) return fail(error, KPACK_SYSTEM_ERROR, "out of memory");
+  auto* self = new (memory) kpack_pool;
+  self->executor = {run_blocks, self};
+  for (uint32_t i = 0; i < threads; ++i) (new (self->lanes() + i) Lane)->pool = self;
+
+  for (; self->threads < threads; ++self->threads) {
+    Lane& lane = self->lanes()[self->threads];
+    if (const int cause = pthread_create(&lane.thread, nullptr, work, &lane); cause != 0) {
+      kpack_pool_destroy(self);
+      return fail(error, KPACK_SYSTEM_ERROR, "cannot start a thread: %s", std::strerror(cause));
+    }
+  }
+  *pool = self;
+  return KPACK_OK;
+}
+
+void kpack_pool_destroy(kpack_pool* pool) {
+  if (pool == nullptr) return;
+  pool->closing = true;
+  announce(*pool);
+  for (uint32_t i = 1; i < pool->threads; ++i) pthread_join(pool->lanes()[i].thread, nullptr);
+  std::free(pool);
+}
+
+const kpack_executor* kpack_pool_executor(kpack_pool* pool) { return &pool->executor; }

@@ -1,0 +1,196 @@
+/* The kpack runtime core: open a pack where it lies, and run its entries.
+ *
+ * The core allocates nothing and has no global state. A pack and a variant never change, so any
+ * number of threads may share them. A context belongs to one thread at a time.
+ *
+ * A call that can fail returns a status and fills in `error`, which may be NULL. */
+#ifndef KPACK_KPACK_H_
+#define KPACK_KPACK_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "kpack/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KPACK_MAX_RANK 16
+
+/* ---- Errors ---- */
+
+typedef enum kpack_status {
+  KPACK_OK = 0,
+  KPACK_MORE = 1, /* not an error: call again */
+  KPACK_INVALID_ARGUMENT = 2,
+  KPACK_NOT_A_PACK = 3,
+  KPACK_DAMAGED = 4,
+  KPACK_UNSUPPORTED_VERSION = 5,
+  KPACK_UNSUPPORTED_TARGET = 6,
+  KPACK_UNSUPPORTED_TASK = 7,
+  KPACK_NOT_FOUND = 8,
+  KPACK_MISALIGNED = 9,
+  KPACK_BUFFER_TOO_SMALL = 10,
+  KPACK_BAD_SHAPE = 11,
+  KPACK_SIZE_UNKNOWN = 12,
+  KPACK_KERNEL_FAILED = 13,
+  KPACK_SYSTEM_ERROR = 14
+} kpack_status;
+
+/* Its strings lie in the pack, in the runtime or in the arguments of the call that failed. */
+typedef struct kpack_error {
+  kpack_status status;
+  const char* pattern; /* %s stands for the subject, and %0 to %2 for the values */
+  const char* subject;
+  int64_t values[3];
+} kpack_error;
+
+/* Writes the error as a sentence, cut to fit `size` bytes with its terminator. Returns `text`. */
+const char* kpack_error_text(const kpack_error* error, char* text, size_t size);
+
+/* ---- Packs ---- */
+
+/* An opened pack. It points into the caller's bytes, which must outlive it. Fields are private. */
+typedef struct kpack_pack {
+  const uint8_t* bytes;
+  uintptr_t reserved[3];
+} kpack_pack;
+
+/* Checks the header, the index and the code, but leaves the weights untouched. `size` may exceed
+ * the pack's own, as a flash slot does. */
+kpack_status kpack_open(kpack_pack* pack, const void* bytes, size_t size, kpack_error* error);
+
+/* Checks every byte that kpack_open did not. This finds damage; it does not establish trust. */
+kpack_status kpack_verify(const kpack_pack* pack, kpack_error* error);
+
+size_t kpack_pack_size(const kpack_pack* pack);
+uint32_t kpack_entry_count(const kpack_pack* pack);
+
+/* NULL past the last entry. */
+const char* kpack_entry_name(const kpack_pack* pack, uint32_t entry);
+
+/* ---- Variants ---- */
+
+/* What a processor can run: a kpack_architecture and its enabled KPACK_FEATURE_* bits. */
+typedef struct kpack_cpu {
+  uint32_t architecture;
+  uint64_t features;
+} kpack_cpu;
+
+/* An entry's code for one target. It lives as long as the pack's bytes. */
+typedef struct kpack_variant {
+  /* Where the code runs. It starts as the image in the pack; a caller that cannot execute there
+   * copies the image, aligned to 64 bytes, and points this at the copy. */
+  const void* code;
+  size_t code_size;
+  const char* target;
+  uint32_t input_count;
+  uint32_t output_count;
+  uint32_t kernel_count;
+  uint32_t stream_count;
+  uint32_t event_count;
+  uint32_t arena_alignment;
+  uint32_t stack_bytes;
+  size_t context_size;
+  /* Private. */
+  const uint8_t* bytes;
+  uint32_t position;
+  uintptr_t reserved[4];
+} kpack_variant;
+
+/* Picks the most demanding variant of an entry that `cpu` can run. `entry` may be NULL if the pack
+ * has only one. */
+kpack_status kpack_select(const kpack_pack* pack, const char* entry, kpack_cpu cpu,
+                          kpack_variant* variant, kpack_error* error);
+
+/* ---- Contexts ---- */
+
+/* All that changes during a run: dims, buffer addresses and the position in the plan. */
+typedef struct kpack_context kpack_context;
+
+/* Builds a context in `memory`: variant->context_size bytes, aligned to 8, that must not move.
+ * There is nothing to destroy. */
+kpack_status kpack_context_init(const kpack_variant* variant, void* memory, size_t size,
+                                kpack_context** context, kpack_error* error);
+
+/* ---- Shapes and sizes ---- */
+
+typedef struct kpack_shape {
+  uint32_t rank;
+  int64_t dims[KPACK_MAX_RANK];
+} kpack_shape;
+
+/* Infers every shape and size from the shapes of all inputs. An entry with symbolic dims needs
+ * this before it runs; for any other it only checks the shapes. */
+kpack_status kpack_resize(kpack_context* context, const kpack_shape* inputs, uint32_t count,
+                          kpack_error* error);
+
+typedef enum kpack_sizing {
+  /* The real figure. It is KPACK_SIZE_UNKNOWN until kpack_resize, or the run, has decided it. */
+  KPACK_ACTUAL = 0,
+  /* What to allocate: the most for the present input shapes or, before kpack_resize, for the
+   * upper end of each range. It is KPACK_SIZE_UNKNOWN if that range is unbounded. */
+  KPACK_BOUND = 1
+} kpack_sizing;
+
+typedef enum kpack_role { KPACK_INPUT = 0, KPACK_OUTPUT = 1, KPACK_WORKSPACE = 2 } kpack_role;
+
+/* When a call returns KPACK_SIZE_UNKNOWN it still fills this in, with -1 for what is unknown. */
+typedef struct kpack_tensor_info {
+  const char* name; /* empty inside an entry */
+  kpack_dtype dtype;
+  kpack_shape shape;
+  int64_t bytes;
+} kpack_tensor_info;
+
+/* Describes an input or output of the entry. */
+kpack_status kpack_tensor(const kpack_context* context, kpack_role role, uint32_t index,
+                          kpack_sizing sizing, kpack_tensor_info* info, kpack_error* error);
+
+kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing, int64_t* bytes,
+                              kpack_error* error);
+
+typedef struct kpack_kernel_info {
+  const char* name;
+  uint32_t counts[3]; /* by kpack_role */
+  int64_t block_dim;
+  int64_t operations; /* arithmetic operations per launch, at most */
+} kpack_kernel_info;
+
+kpack_status kpack_kernel(const kpack_context* context, uint32_t kernel, kpack_sizing sizing,
+                          kpack_kernel_info* info, kpack_error* error);
+
+/* Describes one item of a kernel's input, output or workspace size list. Its dims are in memory
+ * order, which inside an entry is the compiler's choice. */
+kpack_status kpack_kernel_tensor(const kpack_context* context, uint32_t kernel, kpack_role role,
+                                 uint32_t index, kpack_sizing sizing, kpack_tensor_info* info,
+                                 kpack_error* error);
+
+/* ---- Running ---- */
+
+/* Buffers stay the caller's, stay bound until replaced, and must not overlap. Inputs and outputs
+ * are dense, row-major and aligned to their element. Bind after kpack_resize. */
+kpack_status kpack_bind_input(kpack_context* context, uint32_t index, const void* data, size_t size,
+                              kpack_error* error);
+kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* data, size_t size,
+                               kpack_error* error);
+
+/* Scratch memory, aligned to variant->arena_alignment. Nothing in it outlives a run. */
+kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error);
+
+/* Runs all blocks of a kernel, on whatever threads it likes, and returns the first nonzero result
+ * or 0. `args` is complete but for its block_index. */
+typedef struct kpack_executor {
+  int32_t (*run_blocks)(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args);
+  void* self;
+} kpack_executor;
+
+/* Runs the entry to its end. With a NULL executor everything runs on the calling thread. */
+kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, kpack_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KPACK_KPACK_H_ */

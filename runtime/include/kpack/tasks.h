@@ -1,0 +1,92 @@
+/* Task lists, for callers that queue work themselves instead of calling kpack_run.
+ *
+ * A run is a series of phases, each ending where the next task depends on a result:
+ *
+ *   kpack_begin(context);
+ *   do {
+ *     for each stream: kpack_generate(...), and queue the tasks;
+ *     wait until all streams are idle;
+ *   } while (kpack_advance(context) == KPACK_MORE);
+ */
+#ifndef KPACK_TASKS_H_
+#define KPACK_TASKS_H_
+
+#include "kpack/kpack.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum kpack_task_kind {
+  KPACK_TASK_LAUNCH = 0,
+  KPACK_TASK_MEMSET = 1,
+  KPACK_TASK_MEMCPY = 2,
+  KPACK_TASK_EVENT_RECORD = 3,
+  KPACK_TASK_EVENT_WAIT = 4
+} kpack_task_kind;
+
+/* The start of every record. Records are plain data and may be copied; they stay valid until the
+ * context advances, is resized or has a buffer rebound. */
+typedef struct kpack_task {
+  uint16_t kind;
+  uint16_t stream;
+  uint32_t size; /* bytes from here to the next record; a multiple of 8 */
+} kpack_task;
+
+/* The record ends with `address_count` pointers: inputs, outputs, workspaces. */
+typedef struct kpack_launch_task {
+  kpack_task task;
+  uint32_t kernel;
+  uint32_t block_dim;
+  uint32_t address_count;
+  const kpack_context* context;
+  kpack_kernel_fn function;
+  const uint64_t* constant_offsets;
+} kpack_launch_task;
+
+typedef struct kpack_memset_task {
+  kpack_task task;
+  void* destination;
+  size_t bytes;
+  uint8_t value;
+} kpack_memset_task;
+
+typedef struct kpack_memcpy_task {
+  kpack_task task;
+  void* destination;
+  const void* source;
+  size_t bytes;
+} kpack_memcpy_task;
+
+/* Each event is recorded once in a phase, and waited for only in that phase. */
+typedef struct kpack_event_task {
+  kpack_task task;
+  uint32_t event;
+} kpack_event_task;
+
+/* For kpack_generate: the tasks of all streams, in an order that is right on a single one. */
+#define KPACK_ALL_STREAMS UINT32_MAX
+
+/* Checks the bound buffers and enters the first phase. */
+kpack_status kpack_begin(kpack_context* context, kpack_error* error);
+
+/* Writes the present phase's tasks for one stream to `tasks`, which is aligned to 8, and their
+ * length to `used`. `*cursor` starts at 0. KPACK_MORE means that `tasks` is full: call again with
+ * the same cursor for the rest. */
+kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint32_t* cursor,
+                            void* tasks, size_t capacity, size_t* used, kpack_error* error);
+
+/* Leaves a phase whose tasks have all finished. KPACK_MORE means that another has begun. */
+kpack_status kpack_advance(kpack_context* context, kpack_error* error);
+
+void* const* kpack_launch_addresses(const kpack_launch_task* task);
+
+/* Carries out one task on the CPU. An event task does nothing: order is up to the caller. */
+kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executor,
+                           kpack_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KPACK_TASKS_H_ */
