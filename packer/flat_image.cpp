@@ -1,0 +1,129 @@
+#include "packer/flat_image.h"
+
+#include <lld/Common/Driver.h>
+#include <llvm/Object/ELFObjectFile.h>
+#include <llvm/Support/DataExtractor.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "packer/error.h"
+#include "packer/files.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace kpack {
+namespace {
+
+using llvm::object::ELFSectionRef;
+using llvm::object::ObjectFile;
+
+/// They differ in every bit above the image's alignment that an absolute reference could use,
+/// those within a page included.
+constexpr uint64_t link_addresses[] = {0x1000'0000, 0x2345'6fc0};
+
+template <typename T>
+T unwrap(llvm::Expected<T> value) {
+  if (!value) throw Error("not a valid ELF object: {}", llvm::toString(value.takeError()));
+  return std::move(*value);
+}
+
+std::unique_ptr<ObjectFile> open_elf(const std::string& bytes) {
+  return unwrap(ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(bytes, "object")));
+}
+
+std::string run_linker(const ScratchFolder& folder, const std::vector<std::string>& inputs,
+                       uint64_t address) {
+  const std::string script = folder.write(
+      "image.ld",
+      fmt::format(
+          "SECTIONS {{ .image {:#x} : {{ *(.text .text.*) *(.rodata .rodata.*) }}\n"
+          "  /DISCARD/ : {{ *(.eh_frame .note .note.* .comment .stack_sizes .ARM.exidx*) }} }}\n",
+          address));
+  const std::string output = folder.path("image.elf");
+  std::vector<const char*> arguments = {"ld.lld",   "--static",     "--threads=1", "--entry=0",
+                                        "--nmagic",  // No padding to pages.
+                                        "--script", script.c_str(), "-o",          output.c_str()};
+  for (const std::string& input : inputs) arguments.push_back(input.c_str());
+
+  static std::mutex linker_has_global_state;
+  const std::scoped_lock lock(linker_has_global_state);
+  std::string log;
+  llvm::raw_string_ostream stream(log);
+  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
+    throw Error("the code cannot be linked on its own:\n{}", llvm::StringRef(log).rtrim().str());
+  }
+  return read_file(output);
+}
+
+FlatImage extract(const std::string& linked, uint64_t address,
+                  const std::vector<std::string>& functions) {
+  FlatImage image;
+  const std::unique_ptr<ObjectFile> file = open_elf(linked);
+  for (const ELFSectionRef section : file->sections()) {
+    if ((section.getFlags() & llvm::ELF::SHF_ALLOC) == 0 || section.getSize() == 0) continue;
+    const std::string name = unwrap(section.getName()).str();
+    if ((section.getFlags() & llvm::ELF::SHF_WRITE) != 0)
+      throw Error("the code has writable data or needs relocation, in section {}", name);
+    if (name != ".image") throw Error("the code has a section that an image cannot hold: {}", name);
+    if (section.getAlignment().value() > 64)
+      throw Error("the code needs an alignment above 64 bytes");
+    const llvm::StringRef contents = unwrap(section.getContents());
+    const auto bytes = std::as_bytes(std::span(contents.data(), contents.size()));
+    image.bytes.assign(bytes.begin(), bytes.end());
+  }
+
+  std::map<std::string, uint64_t> symbols;
+  for (const llvm::object::SymbolRef& symbol : file->symbols()) {
+    const std::string name = unwrap(symbol.getName()).str();
+    if ((unwrap(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) != 0)
+      throw Error("the code imports \"{}\"", name);
+    if (unwrap(symbol.getType()) == llvm::object::SymbolRef::ST_Function)
+      symbols[name] = unwrap(symbol.getAddress());
+  }
+  for (const std::string& function : functions) {
+    if (!symbols.contains(function)) throw Error("the code defines no function \"{}\"", function);
+    image.offsets.push_back(static_cast<uint32_t>(symbols[function] - address));
+  }
+  return image;
+}
+
+}  // namespace
+
+FlatImage link_flat_image(const std::vector<std::string>& objects,
+                          const std::vector<std::string>& functions) {
+  if (objects.empty()) return {};
+  const ScratchFolder folder;
+  std::vector<std::string> inputs;
+  for (const std::string& object : objects) {
+    if (!open_elf(object)->isRelocatableObject())
+      throw Error("not an object file: it has been linked already");
+    inputs.push_back(folder.write(fmt::format("{}.o", inputs.size()), object));
+  }
+  const auto link_at = [&](uint64_t address) {
+    return extract(run_linker(folder, inputs, address), address, functions);
+  };
+  FlatImage image = link_at(link_addresses[0]);
+  if (image.bytes != link_at(link_addresses[1]).bytes) {
+    throw Error(
+        "the code needs relocation: it holds an absolute address\n  compile it with -fPIE "
+        "-fno-jump-tables, and keep pointers out of its data");
+  }
+  return image;
+}
+
+uint32_t stack_bytes_of(const std::string& object) {
+  const std::unique_ptr<ObjectFile> file = open_elf(object);
+  uint64_t total = 0;
+  for (const llvm::object::SectionRef& section : file->sections()) {
+    if (unwrap(section.getName()) != ".stack_sizes") continue;
+    // Each record is a function's address, then its frame's size.
+    const llvm::DataExtractor data(unwrap(section.getContents()), true, file->getBytesInAddress());
+    for (uint64_t offset = 0; data.isValidOffset(offset += file->getBytesInAddress());)
+      total += data.getULEB128(&offset);
+  }
+  return static_cast<uint32_t>(total);
+}
+
+}  // namespace kpack

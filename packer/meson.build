@@ -1,0 +1,19 @@
+cpp = meson.get_compiler('cpp')
+llvm = dependency('llvm', version: '>=22', method: 'config-tool', include_type: 'system')
+lld = []
+foreach name : ['lldELF', 'lldCommon']
+  lld += cpp.find_library(name, dirs: llvm.get_variable(configtool: 'libdir'))
+endforeach
+
+packer_deps = [schema_dep, dependency('fmt'), lld, llvm, dependency('zlib'), dependency('libzstd')]
+packer = static_library(
+  'kpack-packer',
+  'constant_pool.cpp',
+  'depfile.cpp',
+  'files.cpp',
+  'flat_image.cpp',
+  'pack_reader.cpp',
+  'pack_writer.cpp',
+  dependencies: packer_deps,
+)
+packer_dep = declare_dependency(link_with: packer, dependencies: packer_deps)
