@@ -1,0 +1,163 @@
+// A kernel is two functions. The body takes each buffer as a `noalias` parameter, and is optimised
+// in that form. The entry unpacks `kpack_kernel_args`, and the body is then inlined into it.
+#include "compiler/codegen/emit_kernel.h"
+
+#include "compiler/codegen/expr_emitter.h"
+
+namespace kpack {
+namespace {
+
+using llvm::Attribute;
+using llvm::Value;
+
+class BodyEmitter {
+ public:
+  BodyEmitter(llvm::IRBuilder<>& builder, ExprEmitter& exprs) : ir_(builder), exprs_(exprs) {}
+
+  void emit(const Block& block) {
+    for (const Stmt& stmt : block) {
+      exprs_.start_statement();
+      if (stmt.kind == Stmt::Kind::write) {
+        exprs_.write(stmt.assignments);
+      } else if (stmt.kind == Stmt::Kind::loop) {
+        emit_loop(stmt);
+      } else {
+        emit_conditional(stmt);
+      }
+    }
+  }
+
+ private:
+  llvm::BasicBlock* new_block() const {
+    return llvm::BasicBlock::Create(ir_.getContext(), "", ir_.GetInsertBlock()->getParent());
+  }
+
+  /// Tested at the bottom, so that what the body does first can be hoisted.
+  void emit_loop(const Stmt& loop) {
+    Value* begin = exprs_.emit(loop.begin);
+    Value* end = exprs_.emit(loop.end);
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
+    llvm::BasicBlock* body = new_block();
+    llvm::BasicBlock* after = new_block();
+    ir_.CreateCondBr(ir_.CreateICmpSLT(begin, end), body, after);
+    ir_.SetInsertPoint(body);
+    llvm::PHINode* index = ir_.CreatePHI(begin->getType(), 2);
+    index->addIncoming(begin, before);
+    exprs_.bind(loop.var, index);
+    emit(loop.body);
+    Value* next = ir_.CreateNSWAdd(index, llvm::ConstantInt::get(index->getType(), 1));
+    index->addIncoming(next, ir_.GetInsertBlock());
+    ir_.CreateCondBr(ir_.CreateICmpNE(next, end), body, after);
+    after->moveAfter(ir_.GetInsertBlock());
+    ir_.SetInsertPoint(after);
+  }
+
+  void emit_conditional(const Stmt& stmt) {
+    llvm::BasicBlock* test = new_block();
+    ir_.CreateBr(test);
+    ir_.SetInsertPoint(test);
+    Value* condition = exprs_.emit(stmt.condition);
+    llvm::BasicBlock* body = new_block();
+    llvm::BasicBlock* after = new_block();
+    ir_.CreateCondBr(condition, body, after);
+    ir_.SetInsertPoint(body);
+    emit(stmt.body);
+    ir_.CreateBr(stmt.kind == Stmt::Kind::repeat ? test : after);
+    after->moveAfter(ir_.GetInsertBlock());
+    ir_.SetInsertPoint(after);
+  }
+
+  llvm::IRBuilder<>& ir_;
+  ExprEmitter& exprs_;
+};
+
+llvm::Function* start_function(const std::vector<llvm::Type*>& parameters, const std::string& name,
+                               const Target& target, llvm::Module& module, llvm::IRBuilder<>& ir) {
+  auto* function =
+      llvm::Function::Create(llvm::FunctionType::get(ir.getInt32Ty(), parameters, false),
+                             llvm::GlobalValue::ExternalLinkage, name, module);
+  function->addFnAttr(Attribute::NoUnwind);   // Unwind tables hold addresses.
+  function->addFnAttr(Attribute::NoRedZone);  // The reported stack size would leave it out.
+  function->addFnAttr("no-builtins");         // A loop must not become a call to memset.
+  function->addFnAttr("no-jump-tables", "true");
+  function->addFnAttr("no-stack-arg-probe");
+  // Without these, LLVM splits 512-bit vectors in two.
+  function->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
+  function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+  ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "", function));
+  return function;
+}
+
+/// Loads the buffers' addresses, then the values of `vars`.
+std::vector<Value*> unpack(const Kernel& kernel, Value* args, std::vector<Var>& vars,
+                           llvm::IRBuilder<>& ir) {
+  enum Field : uint8_t {
+    block_index = 1,
+    block_dim,
+    addresses = 4,
+    constants,
+    constant_offsets,
+    dims
+  };
+  llvm::Type* i32 = ir.getInt32Ty();
+  llvm::Type* i64 = ir.getInt64Ty();
+  llvm::Type* pointer = ir.getPtrTy();
+  auto* layout = llvm::StructType::get(i32, i32, i32, i32, pointer, pointer, pointer, pointer);
+  const auto field = [&](Field i) {
+    return ir.CreateLoad(layout->getElementType(i), ir.CreateStructGEP(layout, args, i));
+  };
+  const auto item = [&](llvm::Type* type, Field list, size_t i) {
+    return ir.CreateLoad(type, ir.CreateConstGEP1_64(type, field(list), i));
+  };
+
+  std::vector<Value*> values;
+  for (size_t i = 0; i < kernel.inputs.size() + kernel.outputs.size(); ++i)
+    values.push_back(item(pointer, addresses, i));
+  for (size_t i = 0; i < kernel.constants.size(); ++i) {
+    Value* base = field(constants);
+    values.push_back(ir.CreatePtrAdd(base, item(i64, constant_offsets, i)));
+  }
+  if (kernel.block_index) {
+    vars = {kernel.block_index, kernel.block_count};
+    values.push_back(ir.CreateZExt(field(block_index), i64));
+    values.push_back(ir.CreateZExt(field(block_dim), i64));
+  }
+  for (const auto& [dim, slot] : kernel.dim_slots) {
+    vars.push_back(dim);
+    values.push_back(item(i64, dims, static_cast<size_t>(slot)));
+  }
+  return values;
+}
+
+}  // namespace
+
+void emit_kernel(const Kernel& kernel, const Target& target, const std::string& symbol,
+                 llvm::Module& module) {
+  llvm::IRBuilder<> entry_ir(module.getContext());
+  llvm::Function* entry = start_function({entry_ir.getPtrTy()}, symbol, target, module, entry_ir);
+  std::vector<Var> vars;
+  const std::vector<Value*> arguments = unpack(kernel, entry->getArg(0), vars, entry_ir);
+  std::vector<llvm::Type*> types;
+  types.reserve(arguments.size());
+  for (const Value* argument : arguments) types.push_back(argument->getType());
+
+  llvm::IRBuilder<> ir(module.getContext());
+  llvm::Function* body = start_function(types, symbol + ".body", target, module, ir);
+  body->setLinkage(llvm::GlobalValue::InternalLinkage);
+  body->addFnAttr(Attribute::AlwaysInline);
+  entry_ir.CreateRet(entry_ir.CreateCall(body, arguments));
+
+  ExprEmitter exprs(ir, kernel, target);
+  unsigned next = 0;
+  for (const auto* tensors : {&kernel.inputs, &kernel.outputs, &kernel.constants}) {
+    for (const Tensor& tensor : *tensors) {
+      body->addParamAttr(next, Attribute::NoAlias);
+      exprs.bind(tensor, body->getArg(next++));
+    }
+  }
+  for (const Var& var : vars) exprs.bind(var, body->getArg(next++));
+  BodyEmitter(ir, exprs).emit(kernel.body);
+  ir.CreateRet(exprs.status());
+}
+
+}  // namespace kpack

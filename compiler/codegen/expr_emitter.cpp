@@ -1,0 +1,322 @@
+#include "compiler/codegen/expr_emitter.h"
+
+#include <algorithm>
+
+#include "compiler/codegen/expand_math.h"
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+
+using llvm::Value;
+
+ExprEmitter::ExprEmitter(llvm::IRBuilder<>& builder, const Kernel& kernel, const Target& target)
+    : ir_(builder),
+      arithmetic_(builder),
+      memory_(builder),
+      kernel_(kernel),
+      target_(target),
+      status_(builder.CreateAlloca(builder.getInt32Ty())) {
+  ir_.CreateStore(ir_.getInt32(0), status_);
+}
+
+void ExprEmitter::start_statement() {
+  values_.clear();
+  emitted_.clear();
+}
+
+Value* ExprEmitter::status() { return ir_.CreateLoad(ir_.getInt32Ty(), status_); }
+
+Value* ExprEmitter::cached(const Fingerprint& key, const Side& make) {
+  if (const auto known = values_.find(key); known != values_.end()) return known->second;
+  Value* value = make();
+  emitted_.push_back(key);
+  return values_[key] = value;
+}
+
+Value* ExprEmitter::scoped(const Side& side) {
+  const size_t count = emitted_.size();
+  Value* value = side();
+  for (; emitted_.size() > count; emitted_.pop_back()) values_.erase(emitted_.back());
+  return value;
+}
+
+Value* ExprEmitter::branch(Value* condition, const Side& then, const Side& otherwise) {
+  llvm::Function* function = ir_.GetInsertBlock()->getParent();
+  const auto new_block = [&] { return llvm::BasicBlock::Create(ir_.getContext(), "", function); };
+  llvm::BasicBlock* blocks[] = {new_block(), new_block(), new_block()};
+  ir_.CreateCondBr(condition, blocks[0], blocks[1]);
+  Value* values[2];
+  for (int i = 0; i < 2; ++i) {
+    ir_.SetInsertPoint(blocks[i]);
+    values[i] = scoped(i == 0 ? then : otherwise);
+    blocks[i] = ir_.GetInsertBlock();
+    ir_.CreateBr(blocks[2]);
+  }
+  ir_.SetInsertPoint(blocks[2]);
+  llvm::PHINode* merged = ir_.CreatePHI(values[0]->getType(), 2);
+  for (int i = 0; i < 2; ++i) merged->addIncoming(values[i], blocks[i]);
+  return merged;
+}
+
+Value* ExprEmitter::both(Value* a, Value* b) {
+  return a == nullptr ? b : b == nullptr ? a : ir_.CreateAnd(a, b);
+}
+
+Value* ExprEmitter::live_lanes(const Var& lane) {
+  if (!lane || lane.extent() == lane->lanes) return mask_;
+  Value* count =
+      arithmetic_.splat(ir_.CreateTrunc(emit(lane.extent()), ir_.getInt32Ty()), lane->lanes);
+  return both(mask_, ir_.CreateICmpSLT(ir_.CreateStepVector(count->getType()), count));
+}
+
+Value* ExprEmitter::emit_division(const Atom& atom) {
+  const auto operation = [&](Op op, Value* a, Value* b) {
+    return arithmetic_.binary(op, DType::int64, a, b);
+  };
+  Value* a = emit(atom.left);
+  Value* b = emit(atom.right);
+  const int lanes = std::max(Arithmetic::lanes_of(a), Arithmetic::lanes_of(b));
+  const bool narrow = std::max({-atom.left.range().low, atom.left.range().high,
+                                -atom.right.range().low, atom.right.range().high}) <= INT32_MAX;
+  llvm::Type* type = arithmetic_.type_of(narrow ? DType::int32 : DType::int64, lanes);
+  a = ir_.CreateSExtOrTrunc(arithmetic_.splat(a, lanes), type);
+  b = ir_.CreateSExtOrTrunc(arithmetic_.splat(b, lanes), type);
+  // Even a divisor that is proved positive may not be in an unused lane, or where LLVM hoists it.
+  Value* divisor = operation(Op::maximum, b, llvm::ConstantInt::get(type, 1));
+  // floor(a / b) is ~(~a / b) for a negative a.
+  Value* zero = llvm::Constant::getNullValue(type);
+  Value* sign = proves(atom.left) ? zero : ir_.CreateAShr(a, type->getScalarSizeInBits() - 1);
+  Value* quotient = ir_.CreateXor(ir_.CreateUDiv(ir_.CreateXor(a, sign), divisor), sign);
+  return atom.right.range().low > 0 ? quotient
+                                    : ir_.CreateSelect(ir_.CreateICmpSGT(b, zero), quotient, zero);
+}
+
+Value* ExprEmitter::emit(const Atom& atom) {
+  if (atom.lanes > 1) return ir_.CreateStepVector(arithmetic_.type_of(DType::int32, atom.lanes));
+  if (atom.is_var()) return vars_.at(&atom);
+  if (atom.value) return emit(Expr(atom.value));
+  return cached(atom.fingerprint, [&] {
+    if (atom.kind == Atom::Kind::divide) return emit_division(atom);
+    Value* a = emit(atom.left);
+    Value* b = emit(atom.right);
+    const unsigned bits =
+        std::max(a->getType()->getScalarSizeInBits(), b->getType()->getScalarSizeInBits());
+    a = ir_.CreateSExt(a, a->getType()->getWithNewBitWidth(bits));
+    b = ir_.CreateSExt(b, b->getType()->getWithNewBitWidth(bits));
+    return arithmetic_.binary(atom.kind == Atom::Kind::minimum ? Op::minimum : Op::maximum,
+                              DType::int64, a, b);
+  });
+}
+
+/// Terms go from the outer loop's to the inner's, so each partial sum can leave the loops within.
+Value* ExprEmitter::emit(const Dim& dim) {
+  const bool narrow =
+      lane_of(dim.vars()) && dim.range().low > INT32_MIN / 2 && dim.range().high < INT32_MAX / 2;
+  const DType type = narrow ? DType::int32 : DType::int64;
+  const auto number = [&](int64_t value) {
+    return arithmetic_.constant(type, scalar_of(type, value));
+  };
+  Value* sum = nullptr;
+  for (const Term& term : dim.terms()) {
+    Value* product = term.coefficient == 1 ? nullptr : number(term.coefficient);
+    for (const AtomRef& atom : term.factors) {
+      Value* factor = emit(*atom);
+      factor =
+          ir_.CreateSExtOrTrunc(factor, arithmetic_.type_of(type, Arithmetic::lanes_of(factor)));
+      product =
+          product == nullptr ? factor : arithmetic_.binary(Op::multiply, type, factor, product);
+    }
+    sum = sum == nullptr ? product : arithmetic_.binary(Op::add, type, sum, product);
+  }
+  if (sum == nullptr) return number(dim.constant());
+  return dim.constant() == 0 ? sum : arithmetic_.binary(Op::add, type, sum, number(dim.constant()));
+}
+
+Value* ExprEmitter::register_of(const Tensor& local) {
+  Value*& address = addresses_[local];
+  if (address == nullptr) {
+    llvm::BasicBlock& entry = ir_.GetInsertBlock()->getParent()->getEntryBlock();
+    address = llvm::IRBuilder<>(&entry, entry.begin())
+                  .CreateAlloca(arithmetic_.type_of(local.dtype(),
+                                                    static_cast<int>(local.size().constant())));
+  }
+  return address;
+}
+
+Strip ExprEmitter::strip_of(const Expr& load, bool may_overread) {
+  const Dim position = position_of(load);
+  const Var lane = lane_of(position.vars());
+  const std::optional<Dim> stride = lane ? stride_of(position, lane) : Dim(0);
+  const Dim first = lane && stride ? position - *stride * lane : position;
+  llvm::Type* element = arithmetic_.stored_type_of(load.dtype());
+
+  Strip strip;
+  strip.dtype = load.dtype();
+  // The constant goes on last, where an addressing mode can take it.
+  const Dim varying = first - first.constant();
+  strip.address = cached(varying.fingerprint().add(load->tensor->id), [&] {
+    return ir_.CreateGEP(element, addresses_.at(tensor_of(load)), emit(varying));
+  });
+  strip.address = ir_.CreateGEP(element, strip.address, emit(Dim(first.constant())));
+  if (!lane) return strip;
+
+  strip.lanes = strip.used = lane->lanes;
+  if (stride) strip.stride = emit(*stride);
+  const bool is_whole = lane.extent() == lane->lanes;
+  if (may_overread && !is_whole && stride == Dim(1) && proves(first) &&
+      proves(tensor_of(load).size() - first - lane->lanes))
+    return strip;
+  if (mask_ == nullptr && lane.extent().is_constant() &&
+      (is_whole || !target_.has_lane_masks || stride != Dim(1))) {
+    strip.used = static_cast<int>(lane.extent().constant());
+  } else {
+    strip.mask = live_lanes(lane);
+  }
+  return strip;
+}
+
+Value* ExprEmitter::emit_load(const Expr& load) {
+  const Tensor tensor = tensor_of(load);
+  if (tensor.as<Local>() != nullptr) {
+    return ir_.CreateLoad(
+        arithmetic_.type_of(tensor.dtype(), static_cast<int>(tensor.size().constant())),
+        register_of(tensor));
+  }
+  Strip strip = strip_of(load, true);
+  const auto read = [&] { return memory_.load(strip); };
+  if (strip.lanes == 1 && mask_ != nullptr) {
+    return branch(ir_.CreateOrReduce(mask_), read,
+                  [&] { return llvm::Constant::getNullValue(arithmetic_.type_of(load.dtype())); });
+  }
+  if (strip.stride == nullptr || llvm::isa<llvm::Constant>(strip.stride)) return read();
+  // A symbolic stride is often 1, as when a dim that might have been broadcast is not.
+  Strip dense = strip;
+  dense.stride = ir_.getInt64(1);
+  return branch(
+      ir_.CreateICmpEQ(strip.stride, dense.stride), [&] { return memory_.load(dense); }, read);
+}
+
+Value* ExprEmitter::emit_when(const Expr& x) {
+  Value* condition = emit(x[0]);
+  const Var lane = lane_of(x->vars);
+  const auto side = [&](size_t i) { return arithmetic_.splat(emit(x[i]), lane ? lane->lanes : 1); };
+  if (Arithmetic::lanes_of(condition) == 1)
+    return branch(condition, [&] { return side(1); }, [&] { return side(2); });
+  Value* outer = mask_;
+  Value* live = live_lanes(lane_of(x[0]->vars));
+  mask_ = both(live, condition);
+  Value* then = scoped([&] { return side(1); });
+  mask_ = both(live, ir_.CreateNot(condition));
+  Value* otherwise = scoped([&] { return side(2); });
+  mask_ = outer;
+  return ir_.CreateSelect(condition, then, otherwise);
+}
+
+Value* ExprEmitter::emit_check(const Expr& x) {
+  Value* condition = emit(x[0]);
+  Value* failed = ir_.CreateNot(condition);
+  if (Value* live = live_lanes(lane_of(x->vars)))
+    failed = arithmetic_.binary(Op::bit_and, DType::boolean, failed, live);
+  if (Arithmetic::lanes_of(failed) > 1) failed = ir_.CreateOrReduce(failed);
+  const auto number =
+      std::ranges::find(kernel_.failures, x->message) - kernel_.failures.begin() + 1;
+  ir_.CreateStore(ir_.CreateSelect(failed, ir_.getInt32(static_cast<uint32_t>(number)), status()),
+                  status_);
+  return condition;
+}
+
+Value* ExprEmitter::emit_across(const Expr& x) {
+  const Var& lane = x->bound[0];
+  Value* vector = arithmetic_.splat(emit(x[0]), lane->lanes);
+  if (Value* live = live_lanes(lane)) {
+    vector = ir_.CreateSelect(
+        live, vector, arithmetic_.splat(emit(identity_of(x->combiner, x.dtype())), lane->lanes));
+  }
+  return arithmetic_.across(x->combiner, x.dtype(), vector);
+}
+
+Value* ExprEmitter::emit_anew(const Expr& x) {
+  if (const auto expanded = expand_math(x, target_)) return emit(*expanded);
+  switch (x->op) {
+    case Op::literal: return arithmetic_.constant(x.dtype(), x->value);
+    case Op::load: return emit_load(x);
+    case Op::when: return emit_when(x);
+    case Op::check: return emit_check(x);
+    case Op::across: return emit_across(x);
+    case Op::index:
+    case Op::holds: {
+      Value* dim = emit(x->dims[0]);
+      if (x.is(Op::holds)) return ir_.CreateIsNotNeg(dim);
+      return ir_.CreateSExtOrTrunc(dim, arithmetic_.type_of(x.dtype(), Arithmetic::lanes_of(dim)));
+    }
+    default: break;
+  }
+  std::vector<Value*> parts;
+  for (const Expr& operand : x->operands) parts.push_back(emit(operand));
+  switch (x->op) {
+    case Op::cast: return arithmetic_.cast(x[0].dtype(), x.dtype(), parts[0]);
+    case Op::bitcast: return arithmetic_.bitcast(x.dtype(), parts[0]);
+    case Op::fma: return arithmetic_.fma(parts[0], parts[1], parts[2]);
+    case Op::select: {
+      const int lanes = Arithmetic::lanes_of(std::ranges::max(parts, {}, Arithmetic::lanes_of));
+      Value* then = arithmetic_.splat(parts[1], lanes);
+      return ir_.CreateSelect(parts[0], then, arithmetic_.splat(parts[2], lanes));
+    }
+    default:
+      return parts.size() == 1 ? arithmetic_.unary(x->op, x.dtype(), parts[0])
+                               : arithmetic_.binary(x->op, x[0].dtype(), parts[0], parts[1]);
+  }
+}
+
+Value* ExprEmitter::emit(const Expr& x) {
+  return cached(x->fingerprint, [&] { return emit_anew(x); });
+}
+
+/// Strided loads from neighbouring positions, as many as there are lanes, are the columns of a
+/// square whose rows are contiguous.
+void ExprEmitter::load_transposed(const std::vector<Assignment>& assignments) {
+  std::vector<Expr> strided;
+  FingerprintSet seen;
+  const std::function<void(const Expr&)> find = [&](const Expr& x) {
+    const Var lane = lane_of(x->vars);
+    if (!lane || x.is(Op::when) || lane.extent() != lane->lanes ||
+        !seen.insert(x->fingerprint).second)
+      return;
+    if (x.is(Op::load) && estimate(stride_of(position_of(x), lane).value_or(0)) > 2)
+      strided.push_back(x);
+    std::ranges::for_each(x->operands, find);
+  };
+  for (const Assignment& assignment : assignments) find(assignment.value);
+
+  for (const Expr& first : strided) {
+    const Var lane = lane_of(first->vars);
+    const auto column = [&](int i) {
+      return tensor_of(first).stored({position_of(first) + i})->fingerprint;
+    };
+    int count = 0;
+    while (count < lane->lanes && seen.contains(column(count)) && !values_.contains(column(count)))
+      ++count;
+    if (count < lane->lanes) continue;
+    std::vector<Value*> rows;
+    for (int i = 0; i < count; ++i)
+      rows.push_back(
+          emit(tensor_of(first).stored({substitute(position_of(first), lane, i) + lane})));
+    rows = memory_.transpose(std::move(rows));
+    for (int i = 0; i < count; ++i) values_[column(i)] = rows[static_cast<size_t>(i)];
+  }
+}
+
+void ExprEmitter::write(const std::vector<Assignment>& assignments) {
+  if (assignments.size() > 1) load_transposed(assignments);
+  for (const auto& [target, value] : assignments) {
+    Value* result = emit(value);
+    if (const Tensor tensor = tensor_of(target); tensor.as<Local>() != nullptr) {
+      ir_.CreateStore(arithmetic_.splat(result, static_cast<int>(tensor.size().constant())),
+                      register_of(tensor));
+    } else {
+      memory_.store(strip_of(target, false), result);
+    }
+  }
+}
+
+}  // namespace kpack

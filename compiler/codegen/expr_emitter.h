@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/codegen/memory.h"
+#include "compiler/codegen/target.h"
+#include "compiler/ir/kernel.h"
+
+namespace kpack {
+
+/// Emits the expressions of one kernel, each once per statement.
+class ExprEmitter {
+ public:
+  /// The builder must be in the function's entry block.
+  ExprEmitter(llvm::IRBuilder<>& builder, const Kernel& kernel, const Target& target);
+
+  void bind(const Var& var, llvm::Value* value) { vars_[var.get()] = value; }
+  void bind(const Tensor& tensor, llvm::Value* address) { addresses_[tensor] = address; }
+
+  /// Forgets all values: from here on, memory or the position in the code may differ.
+  void start_statement();
+
+  llvm::Value* emit(const Expr& x);
+  /// An i64, or a vector of i32 where the range allows.
+  llvm::Value* emit(const Dim& dim);
+  void write(const std::vector<Assignment>& assignments);
+
+  /// What the kernel should return.
+  llvm::Value* status();
+
+ private:
+  using Side = std::function<llvm::Value*()>;
+
+  llvm::Value* emit_anew(const Expr& x);
+  llvm::Value* emit(const Atom& atom);
+  llvm::Value* emit_division(const Atom& atom);
+  llvm::Value* emit_when(const Expr& x);
+  llvm::Value* emit_check(const Expr& x);
+  llvm::Value* emit_across(const Expr& x);
+  llvm::Value* emit_load(const Expr& load);
+  void load_transposed(const std::vector<Assignment>& assignments);
+
+  Strip strip_of(const Expr& load, bool may_overread);
+  llvm::Value* register_of(const Tensor& local);
+  /// The lanes that `lane` counts and that the enclosing `when`s let through; null for all.
+  llvm::Value* live_lanes(const Var& lane);
+  llvm::Value* both(llvm::Value* a, llvm::Value* b);
+  llvm::Value* branch(llvm::Value* condition, const Side& then, const Side& otherwise);
+  /// Runs `side`, and forgets the values that it emitted.
+  llvm::Value* scoped(const Side& side);
+  llvm::Value* cached(const Fingerprint& key, const Side& make);
+
+  llvm::IRBuilder<>& ir_;
+  Arithmetic arithmetic_;
+  Memory memory_;
+  const Kernel& kernel_;
+  const Target& target_;
+  llvm::Value* status_;
+  std::map<const Atom*, llvm::Value*> vars_;
+  std::map<Tensor, llvm::Value*> addresses_;
+  FingerprintMap<llvm::Value*> values_;
+  std::vector<Fingerprint> emitted_;
+  llvm::Value* mask_ = nullptr;
+};
+
+}  // namespace kpack

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kpack/abi.h"
+
+namespace kpack {
+
+/// All that the compiler knows about a processor. Nothing else may depend on a target's name.
+struct Target {
+  std::string name;
+  std::string summary;
+
+  // What the pack records, and the runtime matches against the processor.
+  kpack_architecture architecture = KPACK_X86_64;
+  uint64_t features = 0;
+
+  // What LLVM is told.
+  std::string triple;
+  std::string llvm_cpu;
+  std::string llvm_features;
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  bool has_fma = false;
+  bool has_lane_masks = false;  ///< Masked loads and stores cost no more than plain ones.
+  bool converts_float16 = false;
+
+  /// Independent sums needed to keep the multiply-add units busy: their number times their latency.
+  int accumulators_in_flight = 8;
+  /// The least that processors of this kind are likely to have.
+  int64_t l1_bytes = 32 << 10;
+  int64_t l2_bytes = 512 << 10;
+
+  /// Stack that a call takes beyond the frame that LLVM reports: return address and realignment.
+  int call_stack_bytes = 0;
+};
+
+const std::vector<Target>& all_targets();
+
+/// Takes "native" too.
+std::optional<Target> find_target(const std::string& name);
+
+}  // namespace kpack

@@ -1,0 +1,48 @@
+#include "compiler/codegen/targets/x86.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/Host.h>
+
+#include <algorithm>
+
+namespace kpack {
+
+std::vector<Target> x86_targets() {
+  Target v2;
+  v2.name = v2.llvm_cpu = "x86-64-v2";
+  v2.summary = "x86-64 with SSE4.2";
+  v2.triple = "x86_64-unknown-none-elf";
+  v2.features = KPACK_FEATURE_X86_V2;
+  v2.call_stack_bytes = 8 + 64;
+
+  Target v3 = v2;
+  v3.name = v3.llvm_cpu = "x86-64-v3";
+  v3.summary = "x86-64 with AVX2 and FMA";
+  v3.features |= KPACK_FEATURE_X86_V3;
+  v3.vector_bytes = 32;
+  v3.has_fma = true;
+  v3.converts_float16 = true;
+
+  Target v4 = v3;
+  v4.name = v4.llvm_cpu = "x86-64-v4";
+  v4.summary = "x86-64 with AVX-512";
+  v4.features |= KPACK_FEATURE_X86_V4;
+  v4.vector_bytes = 64;
+  v4.vector_registers = 32;
+  v4.has_lane_masks = true;
+  v4.l2_bytes = 1 << 20;
+  return {v2, v3, v4};
+}
+
+std::string native_x86_target() {
+  const llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  const auto has = [&](std::initializer_list<const char*> features) {
+    return std::ranges::all_of(features, [&](const char* feature) { return host.lookup(feature); });
+  };
+  if (!has({"sse4.2", "popcnt", "cx16", "sahf"})) return {};
+  if (!has({"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"})) return "x86-64-v2";
+  return has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}) ? "x86-64-v4"
+                                                                          : "x86-64-v3";
+}
+
+}  // namespace kpack

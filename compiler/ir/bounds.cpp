@@ -1,0 +1,200 @@
+// Reasoning about the values that a Dim can take.
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ir/dim.h"
+
+namespace kpack {
+namespace {
+
+constexpr int64_t infinity = Interval::infinity;
+
+bool is_infinite(int64_t x) { return x >= infinity || x <= -infinity; }
+
+int64_t saturating_add(int64_t a, int64_t b, int64_t outward) {
+  int64_t sum = 0;
+  if (is_infinite(a) || is_infinite(b) || __builtin_add_overflow(a, b, &sum)) return outward;
+  return sum;
+}
+
+int64_t saturating_multiply(int64_t a, int64_t b) {
+  if (a == 0 || b == 0) return 0;
+  int64_t product = 0;
+  if (is_infinite(a) || is_infinite(b) || __builtin_mul_overflow(a, b, &product)) {
+    return (a < 0) == (b < 0) ? infinity : -infinity;
+  }
+  return product;
+}
+
+/// Proves `dim >= 0` by replacing one atom at a time with whichever of its bounds hurts most.
+class Prover {
+ public:
+  bool prove(const Dim& dim) {
+    const Interval range = dim.range();
+    if (range.low >= 0) return true;
+    if (range.high < 0 || --budget_ < 0) return false;
+    // The youngest atom goes first, since its bounds may mention the older ones.
+    const AtomRef& atom = dim.terms().back().factors.back();
+    std::vector<Term> scale;
+    std::vector<Term> others;
+    for (Term term : dim.terms()) {
+      const size_t powers = std::erase_if(term.factors, [&](const AtomRef& factor) {
+        return factor->fingerprint == atom->fingerprint;
+      });
+      if (powers > 1 || std::abs(term.coefficient) > largest) return false;
+      (powers == 1 ? scale : others).push_back(std::move(term));
+    }
+    if (dim.constant() > largest || dim.constant() < -largest) return false;
+    return eliminate(*atom, Dim(std::move(scale), 0), Dim(std::move(others), dim.constant()));
+  }
+
+ private:
+  /// Keeps the products below from overflowing.
+  static constexpr int64_t largest = int64_t{1} << 31;
+
+  static bool is_small(const Dim& dim) {
+    return std::abs(dim.constant()) <= largest &&
+           std::ranges::all_of(dim.terms(),
+                               [](const Term& t) { return std::abs(t.coefficient) <= largest; });
+  }
+
+  /// Proves `scale * atom + rest >= 0`.
+  bool eliminate(const Atom& atom, const Dim& scale, const Dim& rest) {
+    const bool rising = scale.range().low >= 0;
+    if (!rising && scale.range().high > 0) return false;
+    const auto with = [&](const Dim& bound) {
+      return is_small(bound) && prove(scale * bound + rest);
+    };
+    switch (atom.kind) {
+      case Atom::Kind::value: return false;
+      case Atom::Kind::minimum:
+        return rising ? with(atom.left) && with(atom.right) : with(atom.left) || with(atom.right);
+      case Atom::Kind::maximum:
+        return rising ? with(atom.left) || with(atom.right) : with(atom.left) && with(atom.right);
+      case Atom::Kind::divide:
+        return eliminate_quotient(atom, rising, scale, rest) ||
+               with(rising ? atom.range.low : atom.range.high);
+      default: return with(rising ? atom.left : atom.right);
+    }
+  }
+
+  /// a - b + 1 <= b * (a / b) <= a.
+  bool eliminate_quotient(const Atom& atom, bool rising, const Dim& scale, const Dim& rest) {
+    const Dim& b = atom.right;
+    if (b.range().low < 0 || !is_small(atom.left) || !is_small(b)) return false;
+    const Dim product = rising ? atom.left - b + 1 : atom.left;
+    if (const auto multiple = exact_quotient(scale, b)) return prove(*multiple * product + rest);
+    return prove(scale * product + rest * b + b - 1);
+  }
+
+  int budget_ = 48;
+};
+
+std::optional<Dim> bound(const Dim& dim, bool upper);
+
+std::optional<Dim> finite(const Interval& range, bool upper) {
+  const int64_t end = upper ? range.high : range.low;
+  return is_infinite(end) ? std::nullopt : std::optional<Dim>(end);
+}
+
+bool is_late(const VarSet& vars) {
+  return std::ranges::any_of(vars.atoms(),
+                             [](const Atom* v) { return v->kind != Atom::Kind::symbol; });
+}
+
+std::optional<Dim> bound(const AtomRef& atom, bool upper) {
+  if (!is_late(atom->vars) && !atom->reads_data) return Dim(atom);
+  if (atom->kind == Atom::Kind::value) return std::nullopt;
+  if (atom->is_var()) {
+    if (upper && !atom->has_high()) return std::nullopt;
+    return bound(upper ? atom->right : atom->left, upper);
+  }
+  const auto left = bound(atom->left, upper);
+  if (atom->kind == Atom::Kind::divide) {
+    if (left && atom->right.is_constant()) return *left / atom->right;
+    const auto divisor = bound(atom->right, false);
+    if (left && divisor && upper) return max(*left, 0) / max(*divisor, 1);
+    return finite(atom->range, upper);
+  }
+  const auto right = bound(atom->right, upper);
+  const bool least = atom->kind == Atom::Kind::minimum;
+  if (left && right) return least ? min(*left, *right) : max(*left, *right);
+  if (least == upper) return left ? left : right;
+  return std::nullopt;
+}
+
+std::optional<Dim> bound(const Dim& dim, bool upper) {
+  if (!is_late(dim.vars()) && !dim.reads_data()) return dim;
+  Dim sum = dim.constant();
+  for (const Term& term : dim.terms()) {
+    const bool rising =
+        term.factors.size() == 1 ||
+        std::ranges::all_of(term.factors, [](const AtomRef& f) { return f->range.low >= 0; });
+    std::optional<Dim> product = rising ? term.coefficient : finite(Dim({term}, 0).range(), upper);
+    for (size_t i = 0; rising && product && i < term.factors.size(); ++i) {
+      const auto factor = bound(term.factors[i], upper == (term.coefficient > 0));
+      product = factor ? std::optional(*product * *factor) : std::nullopt;
+    }
+    if (!product) return std::nullopt;
+    sum = sum + *product;
+  }
+  return sum;
+}
+
+double likely(const Dim& dim);
+
+double likely(const Atom& atom) {
+  constexpr double usual_extent = 256;
+  switch (atom.kind) {
+    case Atom::Kind::value: return 0;
+    case Atom::Kind::divide:
+      return std::floor(likely(atom.left) / std::max(1.0, likely(atom.right)));
+    case Atom::Kind::minimum: return std::min(likely(atom.left), likely(atom.right));
+    case Atom::Kind::maximum: return std::max(likely(atom.left), likely(atom.right));
+    default: return std::max(likely(atom.left), std::min(usual_extent, likely(atom.right)));
+  }
+}
+
+double likely(const Dim& dim) {
+  auto sum = static_cast<double>(dim.constant());
+  for (const Term& term : dim.terms()) {
+    auto product = static_cast<double>(term.coefficient);
+    for (const AtomRef& factor : term.factors) product *= likely(*factor);
+    sum += product;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Interval operator+(Interval a, Interval b) {
+  return {saturating_add(a.low, b.low, -infinity), saturating_add(a.high, b.high, infinity)};
+}
+
+Interval operator*(Interval a, Interval b) {
+  const auto [low, high] =
+      std::minmax({saturating_multiply(a.low, b.low), saturating_multiply(a.low, b.high),
+                   saturating_multiply(a.high, b.low), saturating_multiply(a.high, b.high)});
+  return {low, high};
+}
+
+Interval quotient(Interval a, Interval b) {
+  const auto divide = [](int64_t x, int64_t y) { return is_infinite(x) ? x : floor_divide(x, y); };
+  const int64_t least = std::max<int64_t>(b.low, 1);
+  const int64_t most = std::max(b.high, least);
+  Interval result{divide(a.low, a.low < 0 ? least : most),
+                  divide(a.high, a.high < 0 ? most : least)};
+  if (b.low < 1) result = {std::min<int64_t>(result.low, 0), std::max<int64_t>(result.high, 0)};
+  return result;
+}
+
+bool proves(const Dim& dim) { return Prover().prove(dim); }
+
+std::optional<Dim> capacity_of(const Dim& dim) { return bound(dim, true); }
+
+int64_t estimate(const Dim& dim) {
+  if (dim.is_constant()) return dim.constant();
+  return static_cast<int64_t>(std::clamp(likely(dim), -1e18, 1e18));
+}
+
+}  // namespace kpack

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/ir/tensor.h"
+
+namespace kpack {
+
+/// A graph that the user can run by name.
+struct Entry {
+  std::string name;
+  Graph graph;
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+};
+
+}  // namespace kpack

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/ir/tensor.h"
+
+namespace kpack {
+
+/// A loop nest with its parameters: what one launch runs.
+struct Kernel {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> constants;
+  Block body;
+
+  Var block_index;
+  Var block_count;
+  Dim block_dim = 1;  ///< How many blocks are worth launching. The body is right for any count.
+  Dim operations;
+
+  std::vector<std::string> failures;  ///< The messages of its checks.
+  std::vector<std::pair<Var, int>> dim_slots;
+
+  /// Finds `inputs`, `constants` and `failures`, given the body and the outputs.
+  void find_parameters();
+
+  /// Two kernels have the same text just when they can share their code.
+  std::string text() const;
+};
+
+}  // namespace kpack

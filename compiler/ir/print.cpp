@@ -1,0 +1,145 @@
+#include "compiler/ir/print.h"
+
+#include <fmt/format.h>
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+std::string_view name_of(Op op) {
+  constexpr std::string_view names[] = {
+      "literal", "index", "holds",  "load", "cast",  "bitcast", "negate", "abs",  "sqrt",
+      "floor",   "ceil",  "round",  "exp",  "expm1", "log",     "log1p",  "tanh", "erf",
+      "sin",     "cos",   "atan",   "+",    "-",     "*",       "/",      "%",    "min",
+      "max",     "pow",   "&",      "|",    "^",     "<<",      ">>",     "==",   "<",
+      "<=",      "fma",   "select", "when", "check", "reduce",  "across"};
+  static_assert(std::size(names) == static_cast<size_t>(Op::across) + 1);
+  return names[static_cast<size_t>(op)];
+}
+
+}  // namespace
+
+std::string to_string(const Dim& dim) { return Printer().print(dim); }
+
+std::string to_string(const Shape& shape) {
+  std::vector<std::string> dims;
+  for (const Dim& dim : shape) dims.push_back(to_string(dim));
+  return fmt::format("[{}]", fmt::join(dims, ", "));
+}
+
+std::string Printer::print(const Atom& atom) {
+  if (atom.value) return print(Expr(atom.value));
+  if (!atom.is_var()) {
+    const std::string left = print(atom.left);
+    const std::string right = print(atom.right);
+    if (atom.kind != Atom::Kind::divide)
+      return fmt::format("{}({}, {})", atom.kind == Atom::Kind::minimum ? "min" : "max", left,
+                         right);
+    const auto grouped = [](const Dim& dim, const std::string& text) {
+      return dim.is_constant() || dim.as_atom() != nullptr ? text : "(" + text + ")";
+    };
+    return fmt::format("({} / {})", grouped(atom.left, left), grouped(atom.right, right));
+  }
+  if (const auto known = vars_.find(&atom); known != vars_.end()) return known->second;
+  if (!atom.name.empty()) return atom.name;
+  if (atom.lanes > 1) return fmt::format("lane({} of {})", print(atom.right + 1), atom.lanes);
+  std::string name = fmt::format("i{}", vars_.size());
+  return vars_[&atom] = std::move(name);
+}
+
+std::string Printer::print(const Dim& dim) {
+  std::string text;
+  const auto add = [&](int64_t coefficient, const std::vector<AtomRef>& factors) {
+    std::vector<std::string> parts;
+    const std::string digits = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
+    if (factors.empty() || digits != "1") parts.push_back(digits);
+    for (const AtomRef& factor : factors) parts.push_back(print(*factor));
+    text += text.empty() ? (coefficient < 0 ? "-" : "") : (coefficient < 0 ? " - " : " + ");
+    text += fmt::format("{}", fmt::join(parts, "*"));
+  };
+  for (const Term& term : dim.terms()) add(term.coefficient, term.factors);
+  if (dim.constant() != 0 || text.empty()) add(dim.constant(), {});
+  return text;
+}
+
+std::string Printer::print_node(const Expr& x) {
+  std::vector<std::string> parts;
+  for (const Dim& dim : x->dims) parts.push_back(print(dim));
+  for (const Expr& operand : x->operands) parts.push_back(print(operand));
+  const std::string_view name = name_of(x->op);
+  const std::string_view type = name_of(x.dtype());
+  switch (x->op) {
+    case Op::literal:
+      return is_float(x.dtype()) ? fmt::format("{}:{}", x->value.real, type)
+                                 : fmt::format("{}:{}", x->value.integer, type);
+    case Op::index:
+    case Op::cast: return fmt::format("{}({})", type, parts[0]);
+    case Op::bitcast: return fmt::format("bitcast<{}>({})", type, parts[0]);
+    case Op::holds: return fmt::format("({} >= 0)", parts[0]);
+    case Op::load: {
+      const auto entry =
+          tensors_.try_emplace(tensor_of(x), fmt::format("r{}", tensors_.size())).first;
+      return parts.empty() ? entry->second
+                           : fmt::format("{}[{}]", entry->second, fmt::join(parts, ", "));
+    }
+    case Op::reduce:
+    case Op::across:
+      for (const Var& var : x->bound) parts.push_back(print(*var.get()));
+      return fmt::format("{}<{}>({})", name, name_of(x->combiner), fmt::join(parts, ", "));
+    case Op::check: return fmt::format("check({}, \"{}\")", parts[0], x->message);
+    default:
+      if (name.size() <= 2) return fmt::format("({} {} {})", parts[0], name, parts[1]);
+      return fmt::format("{}({})", name, fmt::join(parts, ", "));
+  }
+}
+
+/// A part that is used twice gets a name, or the text would grow exponentially.
+std::string Printer::print(const Expr& x) {
+  if (x->operands.empty() || uses_[x->fingerprint] < 2) return print_node(x);
+  if (const auto known = shared_.find(x->fingerprint); known != shared_.end()) return known->second;
+  const std::string text = print_node(x);
+  std::string name = fmt::format("v{}", shared_.size());
+  definitions_.push_back(fmt::format("let {} = {}", name, text));
+  return shared_[x->fingerprint] = std::move(name);
+}
+
+std::string Printer::print_write(const Stmt& stmt, const std::string& indent) {
+  visit(Block{stmt}, [&](const Expr& x) {
+    for (const Expr& operand : x->operands) ++uses_[operand->fingerprint];
+  });
+  std::string text;
+  for (const auto& [target, value] : stmt.assignments) {
+    const std::string left = print(target);
+    const std::string right = print(value);
+    for (const std::string& definition : definitions_) text += indent + definition + "\n";
+    definitions_.clear();
+    text += fmt::format("{}{} = {}\n", indent, left, right);
+  }
+  uses_.clear();
+  shared_.clear();
+  return text;
+}
+
+std::string Printer::print(const Block& block, int depth) {
+  const std::string indent(2 * static_cast<size_t>(depth), ' ');
+  std::string text;
+  for (const Stmt& stmt : block) {
+    if (stmt.kind == Stmt::Kind::write) {
+      text += print_write(stmt, indent);
+      continue;
+    }
+    if (stmt.kind == Stmt::Kind::loop) {
+      const std::string var = print(*stmt.var.get());
+      const std::string begin = print(stmt.begin);
+      text += fmt::format("{}for {} in [{}, {}):\n", indent, var, begin, print(stmt.end));
+    } else {
+      text += fmt::format("{}{} {}:\n", indent, stmt.kind == Stmt::Kind::branch ? "if" : "while",
+                          print(stmt.condition));
+    }
+    text += print(stmt.body, depth + 1);
+  }
+  return text;
+}
+
+}  // namespace kpack

@@ -1,0 +1,51 @@
+#include "compiler/ir/stmt.h"
+
+#include <algorithm>
+
+namespace kpack {
+
+Stmt write(std::vector<Assignment> assignments) {
+  Stmt stmt;
+  stmt.assignments = std::move(assignments);
+  return stmt;
+}
+
+Block loop(const Dim& begin, const Dim& end, const std::function<Block(const Dim&)>& body,
+           const std::optional<Dim>& most) {
+  // Data may change under the loop, so bounds that read it prove nothing.
+  const bool known = !begin.reads_data() && !end.reads_data();
+  if (known && proves(begin - end)) return {};
+  const Dim last = most ? min(end - 1, *most) : end - 1;
+  if (known && proves(begin - last)) return branch(begin < end, body(begin));
+  Stmt stmt;
+  stmt.kind = Stmt::Kind::loop;
+  stmt.var = known ? Var(Atom::Kind::index, "", begin, last)
+                   : Var(Atom::Kind::index, "", -Interval::infinity, Interval::infinity);
+  stmt.begin = begin;
+  stmt.end = end;
+  stmt.body = body(stmt.var);
+  Block block;
+  if (!stmt.body.empty()) block.push_back(std::move(stmt));
+  return block;
+}
+
+Block branch(const Expr& condition, Block body) {
+  if (condition.is_value(1) || body.empty()) return body;
+  Block block;
+  if (condition.is_value(0)) return block;
+  block.push_back(repeat(condition, std::move(body)));
+  block.back().kind = Stmt::Kind::branch;
+  return block;
+}
+
+Stmt repeat(const Expr& condition, Block body) {
+  Stmt stmt;
+  stmt.kind = Stmt::Kind::repeat;
+  stmt.condition = condition;
+  stmt.body = std::move(body);
+  return stmt;
+}
+
+void append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
+
+}  // namespace kpack

@@ -1,0 +1,76 @@
+#include "compiler/passes/accesses.h"
+
+#include <algorithm>
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts) {
+  double product = 1;
+  for (const Var& var : vars)
+    product *= counts(var) ? static_cast<double>(estimate(var.extent())) : 1;
+  return product;
+}
+
+/// Roughly, in instructions.
+int64_t cost_of(const Expr& x) {
+  if (x.is(Op::power) || x.is(Op::remainder)) return 80;
+  if (x->op >= Op::exp && x->op <= Op::atan) return 20;
+  if (x.is(Op::divide) || x.is(Op::sqrt)) return 6;
+  return x->operands.empty() || x.is(Op::when) || (x.is(Op::bit_and) && x.dtype() == DType::boolean)
+             ? 0
+             : 1;
+}
+
+void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workload& work) {
+  if (!seen.insert(x->fingerprint).second) return;
+  if (x.is(Op::reduce)) {
+    if (loops.empty()) work.reductions.push_back(x);
+    loops.insert(loops.end(), x->bound.begin(), x->bound.end());
+  }
+  if (x.is(Op::load)) work.accesses.push_back({x, position_of(x), loops});
+  if (x.is(Op::holds)) work.conditions.push_back(x->dims[0]);
+  // Checks on an index do not set the width of the data's vectors.
+  const bool is_choice = x.is(Op::when) || x.is(Op::select);
+  if (!x.is(Op::index) && !x.is(Op::literal))
+    work.element_bytes = std::max(work.element_bytes, size_of(x.dtype()));
+
+  Dim operations = cost_of(x);
+  for (const Var& var : loops) operations = operations * var.extent();
+  if (loops.empty()) {
+    work.other_operations += operations.constant();
+  } else {
+    work.reduced_operations = work.reduced_operations + operations;
+  }
+  for (size_t i = 0; i < x->operands.size(); ++i) {
+    const int bytes = work.element_bytes;
+    survey(x[i], loops, seen, work);
+    if (is_choice && i == 0) work.element_bytes = std::max(bytes, std::min(work.element_bytes, 4));
+  }
+}
+
+}  // namespace
+
+double Access::trips() const {
+  return points(loops, [](const Var&) { return true; });
+}
+
+Workload::Workload(const Nest& nest) : element_bytes(size_of(nest.value.dtype())) {
+  FingerprintSet seen;
+  survey(nest.value, {}, seen, *this);
+}
+
+double reuse_of(const Access& access, const Nest& nest) {
+  return points(nest.axes, [&](const Var& axis) { return !access.position.mentions(axis); });
+}
+
+bool can_pack(const Access& access, const Nest& nest) {
+  if (!access.is_reduced() || access.position.reads_data()) return false;
+  const auto used = [&](const Var& var) { return access.position.mentions(var); };
+  return points(nest.axes, used) * points(access.loops, used) <=
+         2 * static_cast<double>(estimate(tensor_of(access.load).size()));
+}
+
+}  // namespace kpack

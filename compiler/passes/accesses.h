@@ -1,0 +1,36 @@
+#pragma once
+
+#include "compiler/passes/nest.h"
+
+namespace kpack {
+
+/// A load of a nest, and the reductions around it.
+struct Access {
+  Expr load;
+  Dim position;
+  std::vector<Var> loops;
+
+  double trips() const;
+  bool is_reduced() const { return !loops.empty(); }
+};
+
+/// What a nest does for each point, as the cost models see it.
+struct Workload {
+  explicit Workload(const Nest& nest);
+
+  std::vector<Access> accesses;
+  std::vector<Expr> reductions;  ///< The outermost ones.
+  std::vector<Dim> conditions;   ///< Each is tested for being at least 0.
+  Dim reduced_operations;
+  int64_t other_operations = 0;
+  int element_bytes = 1;  ///< Of the widest type that it works in.
+};
+
+/// How many points of the nest read each element that `access` reads.
+double reuse_of(const Access& access, const Nest& nest);
+
+/// Whether the elements that `access` reads can be copied into reading order without being
+/// repeated many times over.
+bool can_pack(const Access& access, const Nest& nest);
+
+}  // namespace kpack

@@ -1,0 +1,94 @@
+// Each candidate is priced in instructions per point of the nest.
+#include "compiler/passes/choose_lanes.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+constexpr double horizontal_cost = 8;
+constexpr double mask_cost = 6;
+
+/// The lanes that do useful work, on average.
+double filled_lanes(const Var& var, int lanes) {
+  const auto extent = static_cast<double>(std::max<int64_t>(estimate(var.extent()), 1));
+  return extent / std::ceil(extent / lanes);
+}
+
+double access_cost(const Dim& position, const Var& var, int lanes) {
+  const auto stride = stride_of(position, var);
+  if (!stride) return 3 * filled_lanes(var, lanes);
+  // A stride that is 0 or 1 comes from broadcasting a symbolic dim.
+  if (stride->range().low >= -1 && stride->range().high <= 1) return 1;
+  return *stride == 2 ? 4 : 1.5 * filled_lanes(var, lanes);
+}
+
+double masks_cost(const Workload& work, const Var& var) {
+  return mask_cost * static_cast<double>(std::ranges::count_if(
+                         work.conditions, [&](const Dim& c) { return c.mentions(var); }));
+}
+
+double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int lanes) {
+  double cost = access_cost(nest.position, axis, lanes) +
+                static_cast<double>(work.other_operations + estimate(work.reduced_operations));
+  double trips = 1;
+  for (const Access& access : work.accesses) {
+    double each = access_cost(access.position, axis, lanes);
+    if (can_pack(access, nest)) {
+      each = access.load->tensor->is_constant
+                 ? 1
+                 : std::min(each, 1 + (each + 1) / reuse_of(access, nest));
+    }
+    cost += each * access.trips();
+    trips = std::max(trips, access.trips());
+  }
+  return (cost + masks_cost(work, axis) * trips) / filled_lanes(axis, lanes);
+}
+
+/// The cost of a whole reduction along `var`, or with no vectors if that is absent.
+double loop_cost(const Workload& work, const Var& var, int lanes) {
+  auto cost = static_cast<double>(estimate(work.reduced_operations));
+  for (const Access& access : work.accesses) {
+    cost += access.trips() *
+            (var ? access_cost(access.position, var, lanes) + masks_cost(work, var) : 1);
+  }
+  return var ? cost / filled_lanes(var, lanes) + horizontal_cost : cost;
+}
+
+std::pair<Var, double> best_loop(const Expr& reduction, int lanes) {
+  const Workload work(Nest{{}, 0, reduction});
+  std::pair<Var, double> best = {Var(), loop_cost(work, Var(), lanes)};
+  if (reduction[0]->has_reduce) return best;
+  for (const Var& var : reduction->bound) {
+    if (const double cost = loop_cost(work, var, lanes); cost <= best.second) best = {var, cost};
+  }
+  return best;
+}
+
+}  // namespace
+
+Var choose_lane_axis(const Nest& nest, const Workload& work, int lanes) {
+  if (lanes == 1) return {};
+  auto least = static_cast<double>(work.other_operations + 1);
+  for (const Access& access : work.accesses) least += access.is_reduced() ? 0 : 1;
+  for (const Expr& reduction : work.reductions) least += best_loop(reduction, lanes).second;
+  // Along an axis a tile shares its loads between rows and vectors, which these prices leave out.
+  least *= 1.25;
+  Var best;
+  for (const Var& axis : nest.axes) {
+    if (const double cost = axis_cost(nest, work, axis, lanes); cost <= least) {
+      best = axis;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+Var choose_lane_loop(const Expr& reduction, int lanes) {
+  return lanes > 1 ? best_loop(reduction, lanes).first : Var();
+}
+
+}  // namespace kpack

@@ -1,0 +1,195 @@
+#include "compiler/passes/lower_kernel.h"
+
+#include <algorithm>
+
+#include "compiler/ir/rewrite.h"
+#include "compiler/passes/lower_reductions.h"
+#include "compiler/passes/pack_operands.h"
+
+namespace kpack {
+namespace {
+
+constexpr int64_t max_block_dim = 64;
+
+class NestWriter {
+ public:
+  NestWriter(const Nest& nest, const Schedule& plan, const Target& target, Tensor output)
+      : nest_(nest),
+        plan_(plan),
+        target_(target),
+        output_(std::move(output)),
+        interior_value_(nest.value) {
+    Rewriter inside;
+    for (const Dim& condition : plan.border_conditions)
+      inside.replace(holds(condition), literal(DType::boolean, 1));
+    interior_value_ = inside(nest.value);
+    for (const TiledAxis& axis : plan.axes)
+      chunks_.push_back(axis.chunk > 0 ? ceil_divide(axis.tiles(), axis.chunk) : 1);
+  }
+
+  Dim units() const { return volume(chunks_); }
+
+  Block write_unit(const Dim& unit) {
+    unit_ = unflatten(unit, chunks_);
+    return write_axis(0);
+  }
+
+ private:
+  struct Place {
+    Dim start;
+    const Run* run;
+  };
+
+  Block write_axis(size_t depth) {
+    if (depth == plan_.axes.size()) return write_tile();
+    const TiledAxis& axis = plan_.axes[depth];
+    const Dim begin = unit_[depth] * axis.chunk;
+    const Dim end = axis.chunk > 0 ? begin + axis.chunk : axis.tiles();
+    Block block;
+    Dim first;  // The number of the run's first tile.
+    for (const Run& run : axis.runs) {
+      const auto body = [&](const Dim& tile) {
+        places_.push_back({run.start + tile * run.size, &run});
+        Block inner = write_axis(depth + 1);
+        places_.pop_back();
+        return inner;
+      };
+      if (run.count == 0) continue;
+      if (run.count.range().high == 1 || run.most == Dim(1)) {
+        const Expr is_due =
+            axis.chunk > 0 ? begin <= first && first < end : literal(DType::boolean, 1);
+        append(block, branch(run.count > 0 && is_due, body(0)));
+      } else if (axis.chunk == 1) {
+        append(block, branch(inside(begin - first, run.count), body(begin - first)));
+      } else {
+        append(block, loop(max(begin - first, 0),
+                           axis.chunk > 0 ? min(end - first, run.count) : run.count, body));
+      }
+      first = first + run.count;
+    }
+    return block;
+  }
+
+  Block write_tile() const {
+    Rewriter outer;
+    Index rows = {0};
+    Index columns = {0};
+    bool interior = false;
+    for (size_t i = 0; i < places_.size(); ++i) {
+      const auto& [start, run] = places_[i];
+      const Var& var = plan_.axes[i].var;
+      if (var == plan_.row) {
+        interior = run->interior;
+        for (rows.clear(); std::ssize(rows) < run->size;) rows.push_back(start + std::ssize(rows));
+      } else if (var == plan_.lane) {
+        columns = vectors_of(start, *run);
+      } else {
+        outer.replace(var, start);
+      }
+    }
+
+    const Expr value = split_reductions(outer(interior ? interior_value_ : nest_.value),
+                                        plan_.lane ? 1 : plan_.lanes,
+                                        std::ssize(rows) * std::ssize(columns), target_);
+    const Expr element = output_.stored({outer(nest_.position)});
+    std::vector<Assignment> tile;
+    for (const Dim& row : rows) {
+      for (const Dim& column : columns) {
+        Rewriter here;
+        if (plan_.row) here.replace(plan_.row, row);
+        if (plan_.lane) here.replace(plan_.lane, column);
+        tile.push_back({here(element), here(value)});
+      }
+    }
+    return lower_tile(std::move(tile));
+  }
+
+  /// The positions along the lane axis of each vector in a tile.
+  Index vectors_of(const Dim& start, const Run& run) const {
+    Index vectors;
+    for (int64_t offset = 0; offset < run.size; offset += plan_.lanes) {
+      const Dim used = clamp(run.used - offset, 0, plan_.lanes);
+      vectors.push_back(start + offset +
+                        (used == plan_.lanes ? whole_vector_ : Var::index(used, plan_.lanes)));
+    }
+    return vectors;
+  }
+
+  const Nest& nest_;
+  const Schedule& plan_;
+  const Target& target_;
+  Tensor output_;
+  Expr interior_value_;
+  Var whole_vector_ = Var::index(plan_.lanes, plan_.lanes);
+  Shape chunks_;
+  Index unit_;
+  std::vector<Place> places_;
+};
+
+/// Equal shares, so that no thread is left with a last block of its own.
+Dim blocks_for(const Dim& cycles, const Dim& units) {
+  const Dim worthwhile = min(capacity_of(cycles).value_or(INT32_MAX) / cycles_per_block,
+                             capacity_of(units).value_or(INT32_MAX));
+  return max(min(worthwhile, max_block_dim) / 2 * 2, 1);
+}
+
+}  // namespace
+
+Kernel lower_compute(const Tensor& tensor, const Target& target) {
+  Kernel kernel;
+  kernel.outputs = {placeholder(tensor.dtype(), tensor.shape())};
+  kernel.block_count = Var(Atom::Kind::index, "", 1, INT32_MAX);
+  kernel.block_index = Var::index(INT32_MAX);
+  Dim cycles;
+  Dim most_units;
+  for (Nest& nest : nests_of(tensor)) {
+    const Workload work(nest);
+    const Schedule plan = schedule(nest, work, target);
+    nest.value = pack_operands(nest, work, plan, target);
+
+    NestWriter writer(nest, plan, target, kernel.outputs[0]);
+    const Dim units = writer.units();
+    if (units == 1) {
+      append(kernel.body, branch(kernel.block_index < Dim(1), writer.write_unit(0)));
+    } else {
+      const auto share = [&](const Dim& block) { return block * units / kernel.block_count; };
+      Stmt& loop = kernel.body.emplace_back();
+      loop.kind = Stmt::Kind::loop;
+      loop.var = Var::index(units);
+      loop.begin = share(kernel.block_index);
+      loop.end = share(kernel.block_index + 1);
+      loop.body = writer.write_unit(loop.var);
+    }
+
+    Dim operations = work.reduced_operations + work.other_operations;
+    for (const Var& axis : nest.axes) operations = operations * axis.extent();
+    kernel.operations = kernel.operations + operations;
+    cycles = cycles + plan.cycles;
+    most_units = max(most_units, units);
+  }
+  kernel.block_dim = blocks_for(cycles, most_units);
+  kernel.find_parameters();
+  std::sort(kernel.inputs.begin(), kernel.inputs.end());
+  return kernel;
+}
+
+Kernel lower_procedure(const Procedure& procedure) {
+  Kernel kernel;
+  kernel.inputs = procedure.inputs;
+  kernel.outputs = procedure.outputs;
+  const std::function<Block(const Block&)> lower = [&](const Block& block) {
+    Block result;
+    for (Stmt stmt : block) {
+      stmt.body = lower(stmt.body);
+      append(result, stmt.kind == Stmt::Kind::write ? lower_tile(stmt.assignments) : Block{stmt});
+    }
+    return result;
+  };
+  kernel.body = lower(Rewriter([](const Expr& x) {
+    return x.is(Op::load) && x->dims.size() > 1 ? tensor_of(x).stored({position_of(x)}) : x;
+  })(procedure.body));
+  kernel.find_parameters();
+  return kernel;
+}
+
+}  // namespace kpack

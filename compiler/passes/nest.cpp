@@ -1,0 +1,170 @@
+#include "compiler/passes/nest.h"
+
+#include <algorithm>
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+constexpr size_t max_pieces = 64;
+constexpr int max_splits = 12;
+
+std::vector<Dim> dims_in(const Expr& x) {
+  std::vector<Dim> dims;
+  visit(x,
+        [&](const Expr& part) { dims.insert(dims.end(), part->dims.begin(), part->dims.end()); });
+  return dims;
+}
+
+bool has_loop_variable(const Dim& dim) {
+  return dim.reads_data() || std::ranges::any_of(dim.vars().atoms(), [](const Atom* v) {
+           return v->kind == Atom::Kind::index;
+         });
+}
+
+/// The loop variables of a nest or a reduction, and what they are used in.
+struct Loops {
+  std::vector<Var>& vars;
+  Dim& position;
+  Expr& value;
+
+  std::vector<Dim> dims() const { return join(position, dims_in(value)); }
+
+  /// Puts `fresh` in place of `count` variables from `first`, whose values become `values`.
+  void replace(size_t first, size_t count, const std::vector<Var>& fresh,
+               const Index& values) const {
+    const auto begin = vars.begin() + static_cast<ptrdiff_t>(first);
+    const auto end = begin + static_cast<ptrdiff_t>(count);
+    Rewriter rewrite;
+    rewrite.replace({begin, end}, values);
+    position = rewrite(position);
+    value = rewrite(value);
+    vars.insert(vars.erase(begin, end), fresh.begin(), fresh.end());
+    std::erase_if(vars, [](const Var& var) { return var.extent() == 1; });
+  }
+
+  bool split_one() const {
+    std::vector<const Atom*> divisions;
+    const std::vector<Dim> all = dims();
+    for (const Dim& dim : all) {
+      visit_atoms(dim, [&](const Atom& atom) {
+        if (atom.kind == Atom::Kind::divide && !has_loop_variable(atom.right))
+          divisions.push_back(&atom);
+      });
+    }
+    for (const Atom* division : divisions) {
+      for (size_t i = 0; i < vars.size(); ++i) {
+        const Dim stride = stride_of(division->left, vars[i]).value_or(0);
+        const auto inner = exact_quotient(division->right, stride == -1 ? 1 : stride);
+        const auto outer = inner ? exact_quotient(vars[i].extent(), *inner) : std::nullopt;
+        if (!outer || *inner == 1 || *outer == 1 || !proves(*inner) || has_loop_variable(*inner))
+          continue;
+        const std::vector<Var> halves = {Var::index(*outer), Var::index(*inner)};
+        replace(i, 1, halves, {halves[0] * *inner + halves[1]});
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void split() const {
+    for (int i = 0; i < max_splits && split_one();) ++i;
+  }
+
+  void merge() const {
+    for (size_t i = vars.size(); i-- > 1;) {
+      const bool contiguous = std::ranges::all_of(dims(), [&](const Dim& dim) {
+        const auto outer = stride_of(dim, vars[i - 1]);
+        const auto inner = stride_of(dim, vars[i]);
+        return outer && inner && *outer == *inner * vars[i].extent();
+      });
+      if (!contiguous) continue;
+      const Var both = Var::index(vars[i - 1].extent() * vars[i].extent());
+      replace(i - 1, 2, {both}, {0, both});
+    }
+  }
+};
+
+Expr for_each_reduction(const Expr& value, const std::function<void(const Loops&)>& action) {
+  if (!value->has_reduce) return value;
+  return Rewriter([&](const Expr& x) {
+    if (!x.is(Op::reduce)) return x;
+    std::vector<Var> vars = x->bound;
+    Dim unused;
+    Expr body = x[0];
+    action({vars, unused, body});
+    return reduce(x->combiner, vars, body);
+  })(value);
+}
+
+/// Walks the run-time operand in memory order. Weights get packed to suit.
+void sort_by_stride(const Loops& loops) {
+  const std::vector<Expr> loads = find_all(loops.value, Op::load);
+  const auto operand =
+      std::ranges::find_if(loads, [](const Expr& load) { return !load->tensor->is_constant; });
+  if (operand == loads.end()) return;
+  std::ranges::stable_sort(loops.vars, std::greater(), [&](const Var& var) {
+    const auto stride = stride_of(position_of(*operand), var);
+    return stride ? std::abs(estimate(*stride)) : INT64_MAX;
+  });
+}
+
+/// Cuts a nest in two at the first condition that depends on a single axis.
+std::optional<std::pair<Nest, Nest>> cut(const Nest& nest) {
+  for (const Expr& condition : find_all(nest.value, Op::holds)) {
+    for (size_t i = 0; i < nest.axes.size(); ++i) {
+      const Var& axis = nest.axes[i];
+      const Dim stride = stride_of(condition->dims[0], axis).value_or(0);
+      const Dim rest = condition->dims[0] - stride * axis;
+      if ((stride != 1 && stride != -1) || has_loop_variable(rest)) continue;
+      const Dim at = clamp(stride == 1 ? -rest : rest + 1, 0, axis.extent());
+      const auto side = [&](const Dim& begin, const Dim& end, bool holds) {
+        Nest piece = nest;
+        piece.value =
+            Rewriter().replace(condition, literal(DType::boolean, holds ? 1 : 0))(piece.value);
+        const Var var = Var::index(end - begin);
+        Loops{piece.axes, piece.position, piece.value}.replace(i, 1, {var}, {begin + var});
+        return piece;
+      };
+      return std::pair(side(0, at, stride == -1), side(at, axis.extent(), stride == 1));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Expr merge_reduction_loops(const Expr& value) { return for_each_reduction(value, &Loops::merge); }
+
+std::vector<Nest> nests_of(const Tensor& tensor) {
+  const Compute& compute = *tensor.as<Compute>();
+  Nest whole{compute.axes, flatten({compute.axes.begin(), compute.axes.end()}, tensor.shape()),
+             Rewriter([](const Expr& x) {
+               return x.is(Op::load) ? tensor_of(x).stored({position_of(x)}) : x;
+             })(compute.body)};
+  std::erase_if(whole.axes, [](const Var& axis) { return axis.extent() == 1; });
+
+  std::vector<Nest> nests = {whole};
+  for (size_t i = 0; i < nests.size() && nests.size() < max_pieces;) {
+    if (auto pieces = cut(nests[i])) {
+      nests[i] = std::move(pieces->first);
+      nests.insert(nests.begin() + static_cast<ptrdiff_t>(i) + 1, std::move(pieces->second));
+    } else {
+      ++i;
+    }
+  }
+  for (Nest& nest : nests) {
+    const Loops loops{nest.axes, nest.position, nest.value};
+    loops.split();
+    nest.value = for_each_reduction(nest.value, [](const Loops& reduction) {
+      reduction.split();
+      sort_by_stride(reduction);
+      reduction.merge();
+    });
+    loops.merge();
+  }
+  return nests;
+}
+
+}  // namespace kpack

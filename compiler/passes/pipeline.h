@@ -1,0 +1,23 @@
+#pragma once
+
+#include "compiler/codegen/code_pool.h"
+#include "compiler/ir/entry.h"
+#include "packer/pack_writer.h"
+
+namespace kpack {
+
+struct CompileOptions {
+  std::vector<Target> targets;
+  std::optional<int64_t> max_arena;
+  unsigned jobs = 0;  ///< 0 for one per core. It never changes the result.
+  CodePool::Progress progress;
+};
+
+/// Compiles every entry for every target.
+PackWriter compile(const std::vector<Entry>& entries, const CompileOptions& options);
+
+/// The kernels that `compile` would make, as text.
+std::string list_kernels(const std::vector<Entry>& entries, const CompileOptions& options,
+                         Listing listing);
+
+}  // namespace kpack

@@ -1,0 +1,57 @@
+// An entry as the runtime will see it, but with Dims for sizes and no addresses yet.
+#pragma once
+
+#include "compiler/ir/kernel.h"
+#include "schema/pack_generated.h"
+
+namespace kpack {
+
+struct Buffer {
+  schema::Space space = schema::Space::arena;
+  size_t index = 0;  ///< Which input or output.
+  DType dtype = DType::none;
+  Shape shape;
+  std::string origin;
+  Tensor values;  ///< In the constants space.
+  Var dim;        ///< In the slots space.
+
+  /// A buffer may be part of another, from a byte offset.
+  std::optional<size_t> whole;
+  Dim offset;
+
+  Dim bytes() const { return max(volume(shape) * size_of(dtype), 0); }
+};
+
+struct Task {
+  schema::StepKind kind = schema::StepKind::launch;
+  std::vector<size_t> reads;  ///< Buffers.
+  std::vector<size_t> writes;
+  Kernel kernel;
+  std::string name;
+  size_t stream = 0;
+  size_t event = 0;
+};
+
+/// See `Phase` in the schema.
+struct Phase {
+  std::vector<std::pair<Var, Dim>> assignments;  ///< To loop counters.
+  std::vector<Guard> guards;
+  std::vector<Task> tasks;
+  std::optional<Dim> condition;
+  size_t next = 0;
+  size_t otherwise = 0;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;  ///< The inputs, then the outputs, then the rest.
+  size_t input_count = 0;
+  size_t output_count = 0;
+  std::vector<Guard> guards;  ///< Those that input shapes decide.
+  std::vector<Phase> phases;
+  size_t stream_count = 1;
+  size_t event_count = 0;
+
+  size_t whole_of(size_t buffer) const { return buffers[buffer].whole.value_or(buffer); }
+};
+
+}  // namespace kpack

@@ -1,0 +1,315 @@
+#include "compiler/passes/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ir/rewrite.h"
+#include "compiler/passes/choose_lanes.h"
+
+namespace kpack {
+namespace {
+
+constexpr int64_t max_rows = 14;
+/// Past this many rows near the padding, tiles made for each position are not worth their code.
+constexpr int64_t max_border_rows = 8;
+
+int64_t ceil_ratio(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// Whole tiles, with the two at the ends sharing what is left so that neither is tiny.
+std::vector<Run> balanced_runs(int64_t extent, int64_t size) {
+  const int64_t middle = ceil_ratio(extent, size) - 2;
+  if (middle < 0) return {{0, 1, extent, extent}};
+  const int64_t last = (extent - middle * size) / 2;
+  const int64_t first = extent - middle * size - last;
+  return {{0, 1, first, first}, {first, middle, size, size}, {extent - last, 1, last, last}};
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Nest& nest, const Workload& work, const Target& target)
+      : nest_(nest), work_(work), target_(target) {
+    plan_.lanes = std::max(1, target.vector_bytes / work.element_bytes);
+    plan_.lane = choose_lane_axis(nest, work, plan_.lanes);
+    for (const Access& access : work.accesses) {
+      if (!access.is_reduced() || !plan_.lane) continue;
+      (access.position.mentions(plan_.lane) ? vectors_ : broadcasts_).push_back(&access);
+    }
+  }
+
+  Schedule run() {
+    choose_row_axis();
+    find_interior();
+    choose_tile();
+    for (const Var& axis : nest_.axes) {
+      if (axis != plan_.row && axis != plan_.lane)
+        plan_.axes.push_back({axis, {{0, axis.extent()}}});
+    }
+    if (plan_.row) plan_.axes.push_back({plan_.row, row_runs()});
+    if (plan_.lane) plan_.axes.push_back({plan_.lane, lane_runs()});
+    choose_chunks();
+    return plan_;
+  }
+
+ private:
+  bool is_contraction() const { return !broadcasts_.empty() && !vectors_.empty(); }
+  int64_t rows_available() const {
+    return plan_.row ? std::max<int64_t>(estimate(plan_.row.extent()), 1) : 1;
+  }
+  int64_t vectors_available() const {
+    return ceil_ratio(std::max<int64_t>(estimate(plan_.lane.extent()), 1), plan_.lanes);
+  }
+
+  /// Whether the rows of a tile along `axis` would use the same vectors.
+  bool shares_vectors(const Var& axis) const {
+    return std::ranges::any_of(vectors_,
+                               [&](const Access* a) { return !a->position.mentions(axis); });
+  }
+
+  void choose_row_axis() {
+    if (!plan_.lane) return;
+    double best = 0;
+    for (const Var& axis : nest_.axes) {
+      if (axis == plan_.lane) continue;
+      auto score = static_cast<double>(std::min<int64_t>(estimate(axis.extent()), 4));
+      if (shares_vectors(axis)) score *= 4;
+      if (work_.reductions.empty() ? !transposes_with(axis)
+                                   : is_contraction() && !shares_vectors(axis))
+        continue;
+      if (score >= best) plan_.row = axis;
+      best = std::max(best, score);
+    }
+  }
+
+  /// Whether a square tile would let a strided load be done as whole vectors and shuffles.
+  bool transposes_with(const Var& axis) const {
+    return estimate(axis.extent()) >= plan_.lanes && plan_.lanes <= 16 &&
+           std::ranges::any_of(work_.accesses, [&](const Access& access) {
+             const auto stride = stride_of(access.position, plan_.lane);
+             return stride && estimate(*stride) > 2 && stride_of(access.position, axis) == Dim(1);
+           });
+  }
+
+  /// Finds the rows at which every condition on the row holds, whatever the other variables are.
+  void find_interior() {
+    if (!plan_.row || work_.reductions.empty()) return;
+    const Dim extent = plan_.row.extent();
+    interior_end_ = extent;
+    for (const Dim& condition : work_.conditions) {
+      const Dim stride = stride_of(condition, plan_.row).value_or(0);
+      const auto deficit = capacity_of(stride * plan_.row - condition);
+      if (stride == 0 || !stride.is_constant() || !deficit) continue;
+      plan_.border_conditions.push_back(condition);
+      if (stride.constant() > 0) {
+        interior_begin_ = max(interior_begin_, ceil_divide(*deficit, stride));
+      } else {
+        interior_end_ = min(interior_end_, -*deficit / -stride + 1);
+      }
+    }
+    interior_begin_ = min(interior_begin_, extent);
+    interior_end_ = max(interior_end_, interior_begin_);
+  }
+
+  /// Cycles per reduction step over all tiles: two multiply-adds and two loads can start in each.
+  double contraction_cycles(int64_t rows, int64_t vectors) const {
+    const auto tile = [&](int64_t r, int64_t v) {
+      if (v == 0) return 0.0;
+      const auto loads = static_cast<double>(r + v);
+      const auto sums =
+          static_cast<double>(std::max<int64_t>(r * v, target_.accumulators_in_flight));
+      return std::max(sums, loads) / 2 + 0.08 * loads;
+    };
+    double cycles = 0;
+    const int64_t panels = vectors_available() / vectors;
+    for (const Run& run : balanced_runs(rows_available(), rows)) {
+      cycles += static_cast<double>(run.count.constant()) *
+                (static_cast<double>(panels) * tile(run.size, vectors) +
+                 tile(run.size, vectors_available() % vectors));
+    }
+    return cycles;
+  }
+
+  void choose_tile() {
+    if (!plan_.lane) return;
+    const int64_t sums = std::max<int64_t>(std::ssize(work_.reductions), 1);
+    int64_t most_vectors = std::min<int64_t>(vectors_available(), target_.accumulators_in_flight);
+    if (!plan_.lane.extent().is_constant())
+      most_vectors = std::min<int64_t>(most_vectors, is_affine_in_lane() ? 2 : 1);
+    int64_t vectors = 1;
+    if (work_.reductions.empty()) {
+      rows_ = plan_.row ? plan_.lanes : 1;
+      vectors =
+          plan_.row ? 1 : std::min<int64_t>(most_vectors, work_.other_operations > 12 ? 2 : 4);
+    } else if (is_contraction()) {
+      double least = HUGE_VAL;
+      for (int64_t v = 1; v <= most_vectors; ++v) {
+        for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
+          const int64_t operands = (r > 1 ? v : 0) + (target_.has_fma ? 1 : 2);
+          const double cycles = contraction_cycles(r, v);
+          if (sums * r * v + operands > target_.vector_registers || cycles >= least) continue;
+          least = cycles;
+          rows_ = r;
+          vectors = v;
+        }
+      }
+    } else {
+      const int64_t room = std::max<int64_t>(target_.vector_registers / 2 / sums, 1);
+      rows_ = std::min({rows_available(), room, max_rows});
+      vectors = std::clamp<int64_t>(room / rows_, 1, most_vectors);
+    }
+    plan_.panel = vectors * plan_.lanes;
+  }
+
+  /// If so, a vector of a tail that has no lane in use touches no memory.
+  bool is_affine_in_lane() const {
+    return std::ranges::none_of(work_.conditions,
+                                [&](const Dim& c) { return c.mentions(plan_.lane); }) &&
+           std::ranges::all_of(work_.accesses, [&](const Access& a) {
+             return stride_of(a.position, plan_.lane).has_value();
+           });
+  }
+
+  std::vector<Run> row_runs() const {
+    const Dim extent = plan_.row.extent();
+    if (work_.reductions.empty()) {
+      const Dim whole = extent / rows_;
+      return {{0, whole, rows_, rows_}, {whole * rows_, extent % rows_}};
+    }
+    const Dim border = extent - interior_end_ + interior_begin_;
+    if (extent.is_constant() && border.is_constant() && border.constant() <= max_border_rows) {
+      return static_row_runs(extent.constant());
+    }
+    // Rows near the padding go one at a time, each with its window cut to fit.
+    std::vector<Run> runs = {{0, interior_begin_}};
+    Dim start = interior_begin_;
+    for (int64_t size = rows_; size > 1;
+         size = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)))) {
+      const Dim count = (interior_end_ - start) / size;
+      runs.push_back(
+          {start, count, size, size, true, size < rows_ ? std::optional<Dim>(1) : std::nullopt});
+      start = start + count * size;
+    }
+    runs.push_back({start, extent - start});
+    return runs;
+  }
+
+  /// A tile that touches the padding is a run of its own, so that its position is a constant and
+  /// the work on padding folds away.
+  std::vector<Run> static_row_runs(int64_t extent) const {
+    std::vector<Run> runs;
+    const auto add = [&](int64_t start, int64_t count, int64_t size, bool interior) {
+      if (count == 0) return;
+      if (interior && !runs.empty() && runs.back().interior && runs.back().size == size) {
+        runs.back().count = runs.back().count + count;
+      } else {
+        runs.push_back({start, count, size, size, interior});
+      }
+    };
+    std::vector<Run> tiles = balanced_runs(extent, rows_);
+    if (plan_.border_conditions.empty() && tiles.size() == 3) std::swap(tiles[0], tiles[1]);
+    int64_t start = 0;
+    for (const Run& run : tiles) {
+      for (int64_t left = run.count.constant(); left > 0;) {
+        const int64_t inside =
+            start < interior_begin_.constant() ? 0 : (interior_end_.constant() - start) / run.size;
+        const int64_t count = std::clamp<int64_t>(inside, 1, left);
+        add(start, count, run.size, inside > 0);
+        start += count * run.size;
+        left -= count;
+      }
+    }
+    return runs;
+  }
+
+  std::vector<Run> lane_runs() const {
+    const Dim extent = plan_.lane.extent();
+    const Dim whole = extent / plan_.panel;
+    const Dim left = extent % plan_.panel;
+    return {{0, whole, plan_.panel, plan_.panel},
+            {whole * plan_.panel, min(left, 1), left.is_constant() ? left.constant() : plan_.panel,
+             left}};
+  }
+
+  /// Bytes that the given loads touch over the given variables and their own reductions.
+  static double footprint(const std::vector<const Access*>& accesses, const Var& axis,
+                          int64_t span) {
+    double bytes = 0;
+    for (const Access* access : accesses) {
+      auto elements = static_cast<double>(axis && access->position.mentions(axis) ? span : 1);
+      for (const Var& loop : access->loops) {
+        // The taps of a window mostly read what a neighbour has.
+        const bool is_tap =
+            axis && stride_of(access->position, loop) == stride_of(access->position, axis);
+        if (access->position.mentions(loop) && !is_tap)
+          elements *= static_cast<double>(estimate(loop.extent()));
+      }
+      bytes += elements * size_of(access->load.dtype());
+    }
+    return bytes;
+  }
+
+  void choose_chunks() {
+    const int64_t per_point =
+        std::max<int64_t>(estimate(work_.reduced_operations) + work_.other_operations, 4);
+    const int64_t per_cycle =
+        (plan_.lane || !work_.reductions.empty() ? plan_.lanes : 1) * (is_contraction() ? 4 : 2);
+    Dim points = 1;
+    for (const Var& axis : nest_.axes) points = points * axis.extent();
+    plan_.cycles = points * (work_.reduced_operations + work_.other_operations + 4) / per_cycle;
+
+    // Weights that outgrow L1 are taken a panel at a time, against as many rows as L2 holds well.
+    const bool by_panels = is_contraction() && plan_.row && plan_.axes.back().tiles() != 1 &&
+                           footprint(vectors_, plan_.lane, estimate(plan_.lane.extent())) >
+                               0.5 * static_cast<double>(target_.l1_bytes);
+    if (by_panels) {
+      plan_.axes.back().chunk = 1;
+      const double tile_bytes = footprint(broadcasts_, plan_.row, rows_);
+      chunk_from(plan_.axes.size() - 1, tile_bytes, 0.35 * static_cast<double>(target_.l2_bytes),
+                 true);
+    } else if (!plan_.cycles.is_constant() || plan_.cycles.constant() >= 2 * cycles_per_block) {
+      const auto tile_cycles =
+          static_cast<double>(per_point * rows_ * plan_.panel) / static_cast<double>(per_cycle);
+      chunk_from(plan_.axes.size(), tile_cycles, cycles_per_block / 3.0, false);
+    }
+  }
+
+  /// Takes whole axes, from before `end` outwards, while a unit's cost stays within `budget`.
+  void chunk_from(size_t end, double cost, double budget, bool only_sharing) {
+    for (size_t i = end; i-- > 0;) {
+      TiledAxis& axis = plan_.axes[i];
+      const int64_t tiles = std::max<int64_t>(estimate(axis.tiles()), 1);
+      if (only_sharing && !shares_vectors(axis.var)) budget = 0;
+      const auto fit = static_cast<int64_t>(std::clamp(budget / cost, 1.0, 1e9));
+      if (fit < tiles) budget = 0;
+      if (!axis.tiles().is_constant()) {
+        axis.chunk = fit;
+      } else if (fit < tiles) {
+        axis.chunk = ceil_ratio(tiles, ceil_ratio(tiles, fit));
+      }
+      cost *= static_cast<double>(tiles);
+    }
+  }
+
+  const Nest& nest_;
+  const Workload& work_;
+  const Target& target_;
+  Schedule plan_;
+  std::vector<const Access*> vectors_;     ///< Loads in reductions that vary along the lane axis.
+  std::vector<const Access*> broadcasts_;  ///< Those that do not.
+  int64_t rows_ = 1;
+  Dim interior_begin_;
+  Dim interior_end_;
+};
+
+}  // namespace
+
+Dim TiledAxis::tiles() const {
+  Dim total;
+  for (const Run& run : runs) total = total + run.count;
+  return total;
+}
+
+Schedule schedule(const Nest& nest, const Workload& work, const Target& target) {
+  return Scheduler(nest, work, target).run();
+}
+
+}  // namespace kpack
