@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "compiler/cli/run_options.h"
+#include "compiler/cli/session.h"
+#include "kpack/tasks.h"
+#include "packer/error.h"
+
+namespace kpack::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Json = nlohmann::ordered_json;
+
+struct Arguments : RunOptions {
+  double seconds = 0.5;
+  bool profile = false;
+  bool json = false;
+};
+
+double microseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+}
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+/// Short actions are timed in batches, so that reading the clock does not count.
+double median_microseconds(double seconds, const std::function<void()>& action) {
+  const auto time = [&](int count) {
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < count; ++i) action();
+    return microseconds_since(start) / count;
+  };
+  time(1);
+  const int batch = static_cast<int>(std::clamp(50 / time(1), 1.0, 1000.0));
+  std::vector<double> samples;
+  for (const Clock::time_point start = Clock::now();
+       samples.size() < 5 || microseconds_since(start) < seconds * 1e6;)
+    samples.push_back(time(batch));
+  return median(samples);
+}
+
+/// Floats in [0, 1), and zeros, which are valid as indices, for any other type.
+Array sample_input(const kpack_tensor_info& info) {
+  if (info.bytes < 0)
+    throw Error("input \"{0}\" has an unbounded dim; give it with --input {0}=FILE", info.name);
+  const Array array(static_cast<DType>(info.dtype),
+                    {info.shape.dims, info.shape.dims + info.shape.rank});
+  std::minstd_rand random(1);
+  for (int64_t i = 0; is_float(array.dtype()) && i < array.size(); ++i)
+    array.set(i, scalar_of(array.dtype(), std::uniform_real_distribution()(random)));
+  return array;
+}
+
+/// Runs the entry task by task, and gives each kernel's time.
+std::vector<double> time_kernels(const Session& session) {
+  std::vector<double> times(session.variant().kernel_count);
+  std::vector<uint64_t> list(4096);
+  kpack_status status = KPACK_MORE;
+  succeed([&](kpack_error* error) { return kpack_begin(session.context(), error); });
+  while (status == KPACK_MORE) {
+    for (uint32_t cursor = 0; status == KPACK_MORE;) {
+      size_t used = 0;
+      succeed([&](kpack_error* error) {
+        return status = kpack_generate(session.context(), KPACK_ALL_STREAMS, &cursor, list.data(),
+                                       list.size() * sizeof list[0], &used, error);
+      });
+      for (size_t offset = 0; offset < used;) {
+        const auto* task = reinterpret_cast<const kpack_task*>(&list[offset / sizeof list[0]]);
+        const Clock::time_point start = Clock::now();
+        succeed([&](kpack_error* error) { return kpack_execute(task, session.executor(), error); });
+        if (task->kind == KPACK_TASK_LAUNCH)
+          times[reinterpret_cast<const kpack_launch_task*>(task)->kernel] +=
+              microseconds_since(start);
+        offset += task->size;
+      }
+    }
+    succeed([&](kpack_error* error) { return status = kpack_advance(session.context(), error); });
+  }
+  return times;
+}
+
+Json profile(const Session& session, double seconds) {
+  std::vector<std::vector<double>> samples(session.variant().kernel_count);
+  median_microseconds(seconds, [&] {
+    for (size_t i = 0; const double time : time_kernels(session)) samples[i++].push_back(time);
+  });
+  Json kernels = Json::array();
+  for (uint32_t i = 0; i < samples.size(); ++i) {
+    kpack_kernel_info kernel = {};
+    kpack_kernel(session.context(), i, KPACK_BOUND, &kernel, nullptr);
+    int64_t bytes = 0;
+    for (const kpack_role role : {KPACK_INPUT, KPACK_OUTPUT}) {
+      kpack_tensor_info tensor = {};
+      for (uint32_t k = 0; kpack_kernel_tensor(session.context(), i, role, k, KPACK_BOUND, &tensor,
+                                               nullptr) == KPACK_OK;
+           ++k)
+        bytes += tensor.bytes;
+    }
+    const double time = median(samples[i]);
+    const auto rate = [&](int64_t count) {
+      return time > 0 ? static_cast<double>(count) / time / 1e3 : 0;
+    };
+    kernels.push_back({{"name", kernel.name},
+                       {"median_us", time},
+                       {"gflop_per_s", rate(kernel.operations)},
+                       {"gb_per_s", rate(bytes)}});
+  }
+  return kernels;
+}
+
+void print(const Json& report) {
+  fmt::print("run     {:10.2f} us\nload    {:10.2f} us\nresize  {:10.2f} us\n",
+             report["median_us"].get<double>(), report["load_us"].get<double>(),
+             report["resize_us"].get<double>());
+  if (!report.contains("kernels")) return;
+  fmt::print("\n{:>10} {:>6} {:>8} {:>7}  kernel\n", "us", "share", "GFLOP/s", "GB/s");
+  for (const Json& kernel : report["kernels"]) {
+    const auto time = kernel["median_us"].get<double>();
+    fmt::print("{:10.2f} {:5.1f}% {:8.1f} {:7.1f}  {}\n", time,
+               100 * time / report["median_us"].get<double>(), kernel["gflop_per_s"].get<double>(),
+               kernel["gb_per_s"].get<double>(), kernel["name"].get<std::string>());
+  }
+}
+
+Json measure(const Arguments& arguments, kpack_module* module) {
+  Session session(module, arguments.entry, arguments.threads);
+  std::vector<Array> inputs = session.read_inputs(arguments.inputs);
+  for (uint32_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].dtype() == DType::none) inputs[i] = sample_input(session.input(i));
+  }
+  session.bind(std::move(inputs));
+  std::vector<kpack_shape> shapes;
+  shapes.reserve(session.variant().input_count);
+  for (uint32_t i = 0; i < session.variant().input_count; ++i)
+    shapes.push_back(session.input(i).shape);
+
+  std::vector<double> loads;
+  while (loads.size() < 21) {
+    const Clock::time_point start = Clock::now();
+    const Module again = open_module(arguments.pack, false);
+    const Session ready(again.get(), arguments.entry, 1);
+    loads.push_back(microseconds_since(start));
+  }
+  Json report = {{"target", session.variant().target}, {"threads", arguments.threads}};
+  report["median_us"] = median_microseconds(arguments.seconds, [&] { session.run(); });
+  report["load_us"] = median(loads);
+  report["resize_us"] = median_microseconds(arguments.seconds / 100, [&] {
+    kpack_resize(session.context(), shapes.data(), session.variant().input_count, nullptr);
+  });
+  if (arguments.profile) report["kernels"] = profile(session, arguments.seconds);
+  return report;
+}
+
+}  // namespace
+
+void add_bench(CLI::App& program) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command =
+      *program.add_subcommand("bench", "Time one entry; inputs left out are made up");
+  arguments->add_to(command);
+  command.add_option("--seconds", arguments->seconds, "How long to measure")
+      ->check(CLI::PositiveNumber);
+  command.add_flag("--profile", arguments->profile, "Time each kernel too");
+  command.add_flag("--json", arguments->json, "Print JSON");
+  command.callback([arguments] {
+    const Module module = open_module(arguments->pack, true);
+    const Json report = within(arguments->pack, [&] { return measure(*arguments, module.get()); });
+    if (arguments->json) {
+      fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+    } else {
+      print(report);
+    }
+  });
+}
+
+}  // namespace kpack::cli

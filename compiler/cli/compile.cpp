@@ -1,0 +1,142 @@
+#include <unistd.h>
+
+#include <charconv>
+
+#include "compiler/cli/commands.h"
+#include "compiler/frontend/tensor_file.h"
+#include "compiler/ops/lower_model.h"
+#include "compiler/passes/pipeline.h"
+#include "packer/depfile.h"
+#include "packer/error.h"
+
+namespace kpack::cli {
+namespace {
+
+struct Arguments {
+  std::vector<std::string> inputs;
+  std::string output;
+  std::vector<std::string> targets = {"native"};
+  std::vector<std::string> dims;
+  std::vector<std::string> shapes;
+  std::vector<std::string> constants;
+  std::string emit = "pack";
+  std::string depfile;
+  CompileOptions options;
+};
+
+/// Splits NAME=VALUE. Names may hold '=', but of the values only a path may.
+std::pair<std::string, std::string> split_setting(const std::string& flag, const std::string& text,
+                                                  bool value_is_path) {
+  const size_t at = value_is_path ? text.find('=') : text.rfind('=');
+  if (at == std::string::npos)
+    throw CLI::ValidationError(flag, fmt::format("expected NAME=VALUE, but found \"{}\"", text));
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+DimSpec parse_dim(const std::string& flag, const std::string& text) {
+  const auto number = [&](std::string_view digits) {
+    int64_t value = -1;
+    return std::from_chars(digits.begin(), digits.end(), value).ptr == digits.end() ? value : -1;
+  };
+  const size_t dots = text.find("..");
+  DimSpec dim = DimSpec::fixed(number(std::string_view(text).substr(0, dots)));
+  if (dots != std::string::npos)
+    dim.high = dots + 2 < text.size() ? std::optional(number(text.substr(dots + 2))) : std::nullopt;
+  if (dim.low < 0 || dim.high.value_or(dim.low) < dim.low) {
+    throw CLI::ValidationError(flag,
+                               fmt::format("expected N, LO..HI or LO.., but found \"{}\"", text));
+  }
+  return dim;
+}
+
+InputOverrides read_overrides(const Arguments& arguments, FileLog& files) {
+  InputOverrides overrides;
+  for (const std::string& setting : arguments.dims) {
+    const auto [name, value] = split_setting("--dim", setting, false);
+    overrides.dims[name] = parse_dim("--dim", value);
+  }
+  for (const std::string& setting : arguments.shapes) {
+    const auto [name, value] = split_setting("--shape", setting, false);
+    ShapeSpec& shape = overrides.shapes[name] = {};
+    std::istringstream dims(lower_case(value));
+    for (std::string dim; std::getline(dims, dim, 'x');) shape.push_back(parse_dim("--shape", dim));
+  }
+  for (const std::string& setting : arguments.constants) {
+    const auto [name, path] = split_setting("--const", setting, true);
+    overrides.constants[name] = read_tensor_file(path, files);
+  }
+  return overrides;
+}
+
+std::vector<Entry> read_entries(const Arguments& arguments, FileLog& files) {
+  const InputOverrides overrides = read_overrides(arguments, files);
+  std::vector<Model> models;
+  for (const std::string& input : arguments.inputs)
+    std::ranges::move(read_models(input, files), std::back_inserter(models));
+  return lower_models(models, overrides);
+}
+
+void show_progress(size_t done, size_t total) {
+  fmt::print(stderr, "\r\033[K");
+  if (done < total) fmt::print(stderr, "compiling kernels: {}/{}", done, total);
+}
+
+void run(Arguments arguments) {
+  CompileOptions& options = arguments.options;
+  for (const std::string& name : arguments.targets) {
+    const auto target = find_target(name);
+    if (!target)
+      throw CLI::ValidationError(
+          "--target", fmt::format("there is no target \"{}\"; `kpack targets` lists them", name));
+    if (std::ranges::count(options.targets, target->name, &Target::name) == 0)
+      options.targets.push_back(*target);
+  }
+  if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
+
+  FileLog files;
+  const std::vector<Entry> entries = read_entries(arguments, files);
+  if (arguments.emit == "pack") {
+    PackWriter pack = compile(entries, options);
+    if (!arguments.depfile.empty()) write_depfile(arguments.depfile, arguments.output, files);
+    write_file(arguments.output, pack.finish());
+    return;
+  }
+  const Listing listing = arguments.emit == "ir"     ? Listing::loops
+                          : arguments.emit == "llvm" ? Listing::llvm_ir
+                                                     : Listing::assembly;
+  write_file(arguments.output, {bytes_of(list_kernels(entries, options, listing))});
+}
+
+}  // namespace
+
+void add_compile(CLI::App& program) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *program.add_subcommand("compile", "Compile op definitions into a pack");
+  const auto repeatable = [&](const std::string& name, std::vector<std::string>& values,
+                              const std::string& form, const std::string& help) {
+    command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+  };
+  command.add_option("inputs", arguments->inputs, "The .json and .onnx files")->required();
+  command.add_option("-o,--output", arguments->output, "The file to write")->required();
+  repeatable("--target", arguments->targets, "TARGET",
+             "A target to compile for; native by default");
+  repeatable("--dim", arguments->dims, "NAME=N|LO..HI", "Fix or bound a symbolic dim");
+  repeatable("--shape", arguments->shapes, "INPUT=1x3x32..640",
+             "Fix or bound the dims of an input");
+  repeatable("--const", arguments->constants, "INPUT=FILE",
+             "Make an input a constant, from a .npy or .pb file");
+  command
+      .add_option("--max-arena", arguments->options.max_arena, "Fail if the arena needs more bytes")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--depfile", arguments->depfile,
+                     "Write a Make rule that lists every file read");
+  command.add_option("--emit", arguments->emit, "Write the pack, or its kernels as text")
+      ->check(CLI::IsMember({"pack", "ir", "llvm", "asm"}));
+  command
+      .add_option("-j,--jobs", arguments->options.jobs,
+                  "Threads to compile on; one per core by default")
+      ->check(CLI::Range(1, 1024));
+  command.callback([arguments] { run(*arguments); });
+}
+
+}  // namespace kpack::cli

@@ -1,0 +1,67 @@
+#include <fmt/format.h>
+
+#include "compiler/cli/run_options.h"
+#include "compiler/cli/session.h"
+#include "compiler/frontend/onnx_tensor.h"
+#include "compiler/frontend/tensor_file.h"
+#include "packer/error.h"
+#include "packer/files.h"
+
+namespace kpack::cli {
+namespace {
+
+struct Arguments : RunOptions {
+  std::string folder;
+  std::string format = "npy";
+};
+
+void print(const std::string& name, const Array& array) {
+  constexpr int64_t shown = 16;
+  fmt::print("{}: {} [{}] =", name, name_of(array.dtype()), fmt::join(array.shape(), ", "));
+  for (int64_t i = 0; i < std::min(array.size(), shown); ++i) {
+    if (is_float(array.dtype())) {
+      fmt::print(" {:.6g}", array.real(i));
+    } else {
+      fmt::print(" {}", is_signed(array.dtype())
+                            ? std::to_string(array.at(i).integer)
+                            : std::to_string(static_cast<uint64_t>(array.at(i).integer)));
+    }
+  }
+  fmt::print("{}\n", array.size() > shown ? " ..." : "");
+}
+
+void run(const Arguments& arguments) {
+  const Module module = open_module(arguments.pack, true);
+  const auto outputs = within(arguments.pack, [&] {
+    Session session(module.get(), arguments.entry, arguments.threads);
+    session.bind(session.read_inputs(arguments.inputs));
+    session.run();
+    return session.outputs();
+  });
+  if (!arguments.folder.empty()) std::filesystem::create_directories(arguments.folder);
+  for (size_t i = 0; const auto& [name, array] : outputs) {
+    if (arguments.folder.empty()) {
+      print(name, array);
+    } else {
+      write_file(std::filesystem::path(arguments.folder) /
+                     fmt::format("output_{}.{}", i++, arguments.format),
+                 {bytes_of(arguments.format == "npy" ? encode_npy(array)
+                                                     : encode_tensor_proto(array, name))});
+    }
+  }
+}
+
+}  // namespace
+
+void add_run(CLI::App& program) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *program.add_subcommand("run", "Verify a pack, and run one entry");
+  arguments->add_to(command);
+  command.add_option("--output-dir", arguments->folder,
+                     "Where to write output_0.npy and so on; without it, outputs are printed");
+  command.add_option("--output-format", arguments->format, "NumPy files or ONNX tensors")
+      ->check(CLI::IsMember({"npy", "pb"}));
+  command.callback([arguments] { run(*arguments); });
+}
+
+}  // namespace kpack::cli

@@ -1,0 +1,17 @@
+#include <fmt/core.h>
+
+#include "compiler/cli/commands.h"
+#include "compiler/codegen/target.h"
+
+namespace kpack::cli {
+
+void add_targets(CLI::App& program) {
+  program.add_subcommand("targets", "List the targets that --target takes")->callback([] {
+    if (const auto native = find_target("native"))
+      fmt::print("{:14} this machine: {}\n", "native", native->name);
+    for (const Target& target : all_targets())
+      fmt::print("{:14} {}\n", target.name, target.summary);
+  });
+}
+
+}  // namespace kpack::cli

@@ -1,0 +1,31 @@
+#include "compiler/frontend/model.h"
+
+#include <algorithm>
+
+#include "compiler/frontend/onnx.h"
+#include "compiler/frontend/singleop.h"
+#include "packer/error.h"
+#include "packer/files.h"
+
+namespace kpack {
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files) {
+  const std::string extension = lower_case(path.extension().string());
+  if (extension != ".json" && extension != ".onnx")
+    throw Error("{}: expected a .json or .onnx file", path.string());
+  files.push_back(path);
+  std::string contents = read_file(path, extension == ".json" ? max_json_bytes : max_file_bytes);
+  std::vector<Model> models = within(path.string(), [&] {
+    return extension == ".json" ? read_singleop(contents)
+                                : std::vector{read_onnx(std::move(contents), path, files)};
+  });
+  for (Model& model : models) model.source = path.string();
+  return models;
+}
+
+}  // namespace kpack

@@ -1,0 +1,88 @@
+// A file's graph, as its author wrote it. Front ends fill this in, and know nothing of ops.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "compiler/ir/array.h"
+
+namespace kpack {
+
+/// Far above what any real model needs; they make a runaway file fail quickly.
+inline constexpr size_t max_nodes = 200'000;
+inline constexpr int max_nesting = 24;
+
+/// A fixed dim has low == high.
+struct DimSpec {
+  int64_t low = 1;
+  std::optional<int64_t> high;
+  std::string name;
+
+  static DimSpec fixed(int64_t value) { return {value, value, {}}; }
+  bool is_fixed() const { return high == low; }
+};
+using ShapeSpec = std::vector<DimSpec>;
+
+struct TensorSpec {
+  std::string name;
+  DType dtype = DType::none;
+  std::string foreign_type;        ///< What it is instead, if kpack has no such type.
+  std::optional<ShapeSpec> shape;  ///< Absent if even the rank is unknown.
+
+  // Ascend only. The origin is what a blocked layout stands for.
+  std::string format;
+  std::string origin_format;
+  std::optional<ShapeSpec> origin_shape;
+};
+
+struct ModelGraph;
+
+/// Bools are integers, and a single value is a list of one.
+using Attribute = std::variant<std::vector<int64_t>, std::vector<double>, std::vector<std::string>,
+                               Array, std::shared_ptr<const ModelGraph>>;
+
+/// Whose vocabulary an op's name is from.
+enum class Dialect : uint8_t {
+  onnx,
+  ascend,
+  function,  ///< Its attribute "body" is the graph that it stands for.
+  custom,
+};
+
+struct Node {
+  Dialect dialect = Dialect::onnx;
+  std::string type;
+  std::string label;  ///< How messages refer to it.
+  int64_t opset = 0;
+  std::vector<std::string> inputs;  ///< An empty name is an absent tensor.
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute> attributes;
+};
+
+struct ModelGraph {
+  std::vector<TensorSpec> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, Array> constants;
+  std::map<std::string, TensorSpec> declared;
+  std::vector<Node> nodes;
+};
+
+/// What becomes one entry.
+struct Model {
+  std::string name;
+  std::string source;  ///< The file, as the user named it.
+  ModelGraph graph;
+};
+
+/// Every file that was read, for a depfile.
+using FileLog = std::vector<std::filesystem::path>;
+
+/// Chooses the front end by the file's extension.
+std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files);
+
+std::string lower_case(std::string text);
+
+}  // namespace kpack

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/ops/lower_model.h"
+
+namespace kpack {
+
+/// The symbolic dims of one entry, by name.
+using Symbols = std::map<std::string, Dim>;
+
+/// Makes the tensors for the inputs of entries, from what files declare and the user overrides.
+class InputMaker {
+ public:
+  explicit InputMaker(const InputOverrides& overrides) : overrides_(overrides) {}
+
+  /// One for each of the graph's inputs: a placeholder, or a constant if the user gave its value.
+  std::vector<Tensor> make(const ModelGraph& graph, Symbols& symbols);
+
+  /// Throws an Error if an override has matched nothing.
+  void check_all_used() const;
+
+ private:
+  ShapeSpec shape_of(const TensorSpec& input);
+
+  const InputOverrides& overrides_;
+  std::set<std::string> inputs_;
+  std::set<std::string> dims_;
+};
+
+}  // namespace kpack

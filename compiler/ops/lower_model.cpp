@@ -1,0 +1,241 @@
+#include "compiler/ops/lower_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/ir/print.h"
+#include "compiler/ops/entry_inputs.h"
+#include "compiler/ops/library.h"
+
+namespace kpack {
+namespace {
+
+/// Before this, ONNX ops broadcast by other rules.
+constexpr int64_t oldest_opset = 7;
+
+void find_unsupported(const ModelGraph& graph, const std::string& source,
+                      std::set<std::string>& types, std::vector<std::string>& lines) {
+  for (const Node& node : graph.nodes) {
+    if (node.dialect != Dialect::function &&
+        OpTable::builtin().find(node.dialect, node.type) == nullptr &&
+        types.insert(node.type).second) {
+      lines.push_back(fmt::format("{}: {}: unsupported op {}", source, node.label, node.type));
+    }
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* body = std::get_if<std::shared_ptr<const ModelGraph>>(&attribute))
+        find_unsupported(**body, source, types, lines);
+    }
+  }
+}
+
+/// The names in scope in one graph. A node is lowered when one of its outputs is first needed, so
+/// nodes may come in any order.
+class Environment : public Surroundings {
+ public:
+  Environment(const ModelGraph& graph, const Symbols& symbols, Environment* outer)
+      : graph_(graph), symbols_(symbols), outer_(outer) {
+    for (const Node& node : graph.nodes) {
+      for (const std::string& output : node.outputs) {
+        if (!output.empty() && !producers_.emplace(output, &node).second)
+          throw Error("tensor \"{}\" has two producers", output);
+      }
+    }
+  }
+
+  Tensors run(const Tensors& inputs) {
+    if (inputs.size() > graph_.inputs.size())
+      throw Error("its graph takes {} inputs, but is given {}", graph_.inputs.size(),
+                  inputs.size());
+    for (size_t i = 0; i < graph_.inputs.size(); ++i)
+      values_[graph_.inputs[i].name] = i < inputs.size() ? inputs[i] : Tensor();
+    for (const Node& node : needed_nodes()) lower(node);
+    Tensors outputs;
+    for (const std::string& name : graph_.outputs) {
+      if (!outputs.emplace_back(value_of(name))) throw Error("output \"{}\" has no value", name);
+    }
+    return outputs;
+  }
+
+  const TensorSpec* declared(const std::string& tensor) const override {
+    const auto found = graph_.declared.find(tensor);
+    return found != graph_.declared.end() ? &found->second : nullptr;
+  }
+
+  std::optional<Dim> bound_of(const DimSpec& dim) const override {
+    if (dim.high) return *dim.high;
+    return symbols_.contains(dim.name) ? std::optional(symbols_.at(dim.name)) : std::nullopt;
+  }
+
+  Tensors lower(const ModelGraph& subgraph, const Tensors& inputs) override {
+    const std::string origin = Scope::origin();
+    Tensors outputs = Environment(subgraph, symbols_, this).run(inputs);
+    Scope::current().set_origin(origin);
+    return outputs;
+  }
+
+ private:
+  /// The names that a node reads, those that its subgraphs take from outside included.
+  static void list_reads(const Node& node, std::vector<const std::string*>& names) {
+    for (const std::string& input : node.inputs) names.push_back(&input);
+    if (node.dialect == Dialect::function) return;
+    for (const auto& [name, attribute] : node.attributes) {
+      const auto* body = std::get_if<std::shared_ptr<const ModelGraph>>(&attribute);
+      if (body == nullptr) continue;
+      std::vector<const std::string*> inner;
+      std::set<std::string> own;
+      for (const TensorSpec& input : (*body)->inputs) own.insert(input.name);
+      for (const Node& each : (*body)->nodes) {
+        list_reads(each, inner);
+        own.insert(each.outputs.begin(), each.outputs.end());
+      }
+      for (const std::string& output : (*body)->outputs) inner.push_back(&output);
+      std::ranges::copy_if(inner, std::back_inserter(names),
+                           [&](const std::string* read) { return !own.contains(*read); });
+    }
+  }
+
+  /// The nodes that the outputs depend on, each after those that it reads from.
+  std::vector<std::reference_wrapper<const Node>> needed_nodes() const {
+    std::vector<std::reference_wrapper<const Node>> order;
+    std::map<const Node*, bool> finished;
+    const std::function<void(const std::string&)> need = [&](const std::string& name) {
+      const auto producer = producers_.find(name);
+      if (producer == producers_.end()) return;
+      const auto [state, is_new] = finished.try_emplace(producer->second, false);
+      if (!is_new && !state->second)
+        throw Error("tensor \"{}\" depends on itself: the graph has a cycle", name);
+      if (!is_new) return;
+      std::vector<const std::string*> reads;
+      list_reads(*producer->second, reads);
+      for (const std::string* read : reads) need(*read);
+      state->second = true;
+      order.emplace_back(*producer->second);
+    };
+    std::ranges::for_each(graph_.outputs, need);
+    return order;
+  }
+
+  Tensor value_of(const std::string& name) {
+    if (const auto known = values_.find(name); known != values_.end()) return known->second;
+    if (name.empty()) return {};
+    if (const auto stored = graph_.constants.find(name); stored != graph_.constants.end())
+      return values_[name] = constant(stored->second);
+    if (outer_ == nullptr) throw Error("tensor \"{}\" is not defined", name);
+    return outer_->value_of(name);
+  }
+
+  void lower(const Node& node) {
+    within(node.label, [&] {
+      Scope::current().set_origin(node.label);
+      Tensors inputs;
+      for (const std::string& name : node.inputs) inputs.push_back(value_of(name));
+      while (!inputs.empty() && !inputs.back()) inputs.pop_back();
+      const Tensors results = node.dialect == Dialect::ascend
+                                  ? apply_ascend(node, std::move(inputs))
+                                  : apply(node, std::move(inputs));
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        if (node.outputs[i].empty()) continue;
+        if (i >= results.size())
+          throw Error("it has {} outputs, but {} are listed", results.size(), node.outputs.size());
+        values_[node.outputs[i]] = results[i];
+      }
+    });
+  }
+
+  Tensors apply(const Node& node, Tensors inputs) {
+    const Call call(node, std::move(inputs), *this);
+    if (node.dialect == Dialect::function)
+      return Environment(call.graph("body"), symbols_, nullptr).run(call.inputs());
+    if (node.dialect == Dialect::onnx && node.opset < oldest_opset && call.has("broadcast") &&
+        call.has("axis")) {
+      throw Error("broadcasting along an axis is from before opset {}, and is not supported",
+                  oldest_opset);
+    }
+    const OpDefinition& definition = *OpTable::builtin().find(node.dialect, node.type);
+    definition.check(call.inputs());
+    return definition.lower(call);
+  }
+
+  /// Ascend's tensor descriptions are binding, and may name a blocked layout.
+  Tensors apply_ascend(const Node& node, Tensors inputs) {
+    const bool sees_layouts = node.type == "TransData";
+    for (size_t i = 0; i < inputs.size() && !sees_layouts; ++i) {
+      if (inputs[i]) inputs[i] = from_layout(inputs[i], *declared(node.inputs[i]));
+    }
+    Tensors results = apply(node, std::move(inputs));
+    for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
+      const TensorSpec& spec = *declared(node.outputs[i]);
+      results[i] = as_declared(sees_layouts ? results[i] : to_layout(results[i], spec), spec, i);
+    }
+    return results;
+  }
+
+  static Tensor as_declared(Tensor result, const TensorSpec& spec, size_t output) {
+    if (result.dtype() != spec.dtype)
+      throw Error("output {} is declared {}, but the op gives {}", output, name_of(spec.dtype),
+                  name_of(result.dtype()));
+    if (!spec.shape) return result;
+    // The vendor's files write [1] for a scalar, and keep or drop reduced axes freely.
+    Shape shape = result.shape();
+    const bool same_rank = shape.size() == spec.shape->size();
+    if (!same_rank) std::erase(shape, Dim(1));
+    bool fits = true;
+    for (size_t axis = 0; axis < spec.shape->size() && fits; ++axis) {
+      const DimSpec& dim = (*spec.shape)[axis];
+      if (!same_rank && dim.high == 1)
+        shape.insert(shape.begin() + static_cast<ptrdiff_t>(axis), 1);
+      fits = axis < shape.size() && shape[axis].range().high >= dim.low &&
+             shape[axis].range().low <= dim.high.value_or(INT64_MAX);
+    }
+    if (fits && shape.size() == spec.shape->size()) return reshape(result, shape);
+    std::vector<int64_t> declared;
+    for (const DimSpec& dim : *spec.shape) declared.push_back(dim.is_fixed() ? dim.low : -1);
+    throw Error("output {} is declared with the shape [{}], but the op gives {}", output,
+                fmt::join(declared, ", "), to_string(result.shape()));
+  }
+
+  const ModelGraph& graph_;
+  const Symbols& symbols_;
+  Environment* outer_;
+  std::map<std::string, const Node*> producers_;
+  std::map<std::string, Tensor> values_;
+};
+
+Entry lower_model(const Model& model, InputMaker& maker) {
+  Scope scope;
+  Symbols symbols;
+  const Tensors inputs = maker.make(model.graph, symbols);
+  Tensors outputs = Environment(model.graph, symbols, nullptr).run(inputs);
+  if (outputs.empty()) throw Error("the graph has no outputs");
+
+  Entry entry{model.name, {}, {}, model.graph.outputs};
+  Tensors bound;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].as<Placeholder>() == nullptr) continue;
+    bound.push_back(inputs[i]);
+    entry.input_names.push_back(model.graph.inputs[i].name);
+  }
+  entry.graph = scope.finish(std::move(bound), std::move(outputs));
+  return entry;
+}
+
+}  // namespace
+
+std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides) {
+  std::set<std::string> types;
+  std::vector<std::string> lines;
+  for (const Model& model : models) find_unsupported(model.graph, model.source, types, lines);
+  if (!lines.empty())
+    throw Error("{}\n  `kpack ops` lists the supported ops", fmt::join(lines, "\n"));
+
+  InputMaker maker(overrides);
+  std::vector<Entry> entries;
+  entries.reserve(models.size());
+  for (const Model& model : models)
+    entries.push_back(within(model.source, [&] { return lower_model(model, maker); }));
+  maker.check_all_used();
+  return entries;
+}
+
+}  // namespace kpack

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <set>
+
+#include "compiler/frontend/model.h"
+#include "compiler/ir/entry.h"
+
+namespace kpack {
+
+/// What the user says about inputs on the command line.
+struct InputOverrides {
+  std::map<std::string, DimSpec> dims;
+  std::map<std::string, ShapeSpec> shapes;
+  std::map<std::string, Array> constants;
+};
+
+/// Turns each model into tensor expressions, by the definitions of its ops. One Error reports
+/// every unsupported op, and an override that matches nothing is an Error too.
+std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides);
+
+}  // namespace kpack

@@ -1,0 +1,127 @@
+// Ops that write at indices taken from a tensor. Updates are applied in order, and one whose index
+// is out of range fails the run and writes nothing.
+#include "compiler/ir/procedure.h"
+#include "compiler/ops/library.h"
+
+namespace kpack {
+namespace {
+
+struct Destination {
+  Index index;
+  Expr valid;
+};
+
+Tensor scatter(const Tensor& data, const Tensor& updates, const std::string& reduction,
+               const std::function<Destination(const Index&)>& destination_of) {
+  static const std::map<std::string, Op> combiners = {
+      {"add", Op::add}, {"mul", Op::multiply}, {"max", Op::maximum}, {"min", Op::minimum}};
+  const bool replaces = reduction == "none";
+  // On bools, a sum is "or".
+  const Op combiner = replaces ? Op::add
+                      : reduction == "add" && data.dtype() == DType::boolean
+                          ? Op::maximum
+                          : combiners.at(reduction);
+  ProcedureBuilder p;
+  const Tensor result = p.buffer(replaces ? data : widen(data));
+  p.loop(updates.shape(), [&](const Index& i) {
+    const Destination to = destination_of(i);
+    p.branch(to.valid, [&] {
+      p.set(result(to.index),
+            replaces ? updates(i) : binary(combiner, result(to.index), updates(i)));
+    });
+  });
+  return convert(data.dtype(), p.finish()[0]);
+}
+
+std::string reduction_of(const Call& op) {
+  return op.choice("reduction", {"none", "add", "mul", "max", "min"});
+}
+
+Tensor scatter_elements(const Call& op) {
+  const Tensor& data = op[0];
+  const Tensor& indices = op.ranked(1, data.rank());
+  const int64_t axis = op.axis("axis", 0);
+  for (int64_t a = 0; a < data.rank(); ++a) {
+    if (a != axis)
+      require(data.dim(a) - indices.dim(a), "a dim of the indices must be at most that of the data",
+              indices.dim(a), data.dim(a));
+  }
+  return scatter(data, conform(op[2], indices.shape(), "the updates"), reduction_of(op),
+                 [&](const Index& i) {
+                   const CheckedIndex index(indices(i), data.dim(axis));
+                   return Destination{splice(i, axis, index.position), index.valid};
+                 });
+}
+
+Tensor scatter_nd(const Call& op) {
+  const Tensor& data = op[0];
+  const Tensor& indices = op.ranked(1, 1, max_rank);
+  const int64_t lead = indices.rank() - 1;
+  const int64_t depth = indices.dim(-1).is_constant() ? indices.dim(-1).constant() : -1;
+  if (depth < 0 || depth > data.rank())
+    throw Error("the last dim of the indices must be fixed, and at most the data's rank");
+  const Tensor updates = conform(
+      op[2], join(part(indices.shape(), 0, lead), part(data.shape(), depth)), "the updates");
+  return scatter(data, updates, reduction_of(op), [&](const Index& i) {
+    Destination to{{}, literal(DType::boolean, 1)};
+    for (int64_t k = 0; k < depth; ++k) {
+      const CheckedIndex index(indices(part(i, 0, lead), k), data.dim(k));
+      to = {join(to.index, index.position), to.valid && index.valid};
+    }
+    return Destination{join(to.index, part(i, lead)), to.valid};
+  });
+}
+
+Tensor tensor_scatter(const Call& op) {
+  const Tensor& cache = op.ranked(0, 2, max_rank);
+  const int64_t axis = op.axis("axis", -2);
+  const Tensor update = conform(
+      op[1], splice(cache.shape(), axis, op.ranked(1, cache.rank()).dim(axis)), "the update");
+  const Tensor starts = op.has(2) ? conform(op[2], {cache.dim(0)}, "write_indices")
+                                  : fill(DType::int64, {cache.dim(0)}, 0);
+  const bool wraps = op.choice("mode", {"linear", "circular"}) == "circular";
+  return scatter(cache, update, "none", [&](const Index& i) {
+    const Expr position = starts(i[0]) + Expr(at(i, axis));
+    const CheckedIndex index(wraps ? position % Expr(cache.dim(axis)) : position, cache.dim(axis),
+                             wraps);
+    return Destination{splice(i, axis, index.position), index.valid};
+  });
+}
+
+Tensor max_unpool(const Call& op) {
+  const Tensor& x = op.ranked(0, 3, max_rank);
+  const Tensor indices = conform(op[1], x.shape(), "the indices");
+  const auto count = static_cast<size_t>(x.rank() - 2);
+  const Integers kernel = op.integers("kernel_shape");
+  const Integers strides = op.integers("strides", Integers(count, 1));
+  const Integers pads = op.integers("pads", Integers(2 * count, 0));
+  if (kernel.size() != count || strides.size() != count || pads.size() != 2 * count)
+    throw Error("the attributes must describe {} spatial axes", count);
+  Shape shape = x.shape();
+  for (size_t a = 0; a < count; ++a)
+    shape[a + 2] = (shape[a + 2] - 1) * strides[a] + kernel[a] - pads[a] - pads[a + count];
+  const Tensor flat = scatter(fill(x.dtype(), {volume(shape)}, 0), x, "none", [&](const Index& i) {
+    const CheckedIndex index(indices(i), volume(shape), false);
+    return Destination{{index.position}, index.valid};
+  });
+  // Indices count in the shape that the attributes imply. A larger output only adds zeros.
+  const Shape wanted = op.has(2) ? op.output_shape(op.values(2)) : shape;
+  if (wanted.size() != shape.size()) throw Error("output_shape must have {} values", shape.size());
+  return compute(x.dtype(), wanted, [&](const Index& i) {
+    Expr is_data = literal(DType::boolean, 1);
+    for (size_t a = 0; a < i.size(); ++a) is_data = is_data && i[a] < shape[a];
+    return when(is_data, flat(flatten(i, shape)), 0);
+  });
+}
+
+}  // namespace
+
+void add_scatter_ops(OpTable& table) {
+  table.onnx("Scatter", "data:T indices:index updates:T", scatter_elements);
+  table.onnx("ScatterElements", "data:T indices:index updates:T", scatter_elements);
+  table.onnx("ScatterND", "data:T indices:index updates:T", scatter_nd);
+  table.onnx("TensorScatter", "past_cache:T update:T write_indices:int64?", tensor_scatter);
+  table.onnx("MaxUnpool", "X:float I:int64 output_shape:int64?", max_unpool);
+}
+
+}  // namespace kpack

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "compiler/ops/call.h"
+
+namespace kpack {
+
+/// What an op's definition returns: one tensor or several.
+struct Results : Tensors {
+  Results(Tensor only) : Tensors{std::move(only)} {}
+  Results(Tensors all) : Tensors(std::move(all)) {}
+  Results(std::initializer_list<Tensor> all) : Tensors(all) {}
+};
+
+struct OpDefinition {
+  struct Parameter {
+    std::string name;
+    std::string types;
+    bool optional = false;
+    bool variadic = false;
+  };
+
+  Dialect dialect;
+  std::string name;
+  std::string signature;
+  std::vector<Parameter> parameters;
+  std::string shared_types;  ///< What T may be.
+  std::function<Results(const Call&)> lower;
+
+  /// Throws an Error unless the signature takes these operands.
+  void check(const Tensors& inputs) const;
+};
+
+/// Every built-in op, by dialect and name.
+///
+/// A signature lists the inputs as `name:types`, with `?` after an optional one and `*` after one
+/// that repeats. `types` is a dtype, a class (any, number, float, integer, signed, index, byte), or
+/// several joined by `|`. Inputs of type T must all have one dtype, from what follows `T=`.
+class OpTable {
+ public:
+  using Lower = std::function<Results(const Call&)>;
+
+  static const OpTable& builtin();
+
+  void onnx(const std::string& name, const std::string& signature, Lower lower) {
+    add(Dialect::onnx, name, signature, std::move(lower));
+  }
+  void ascend(const std::string& name, const std::string& signature, Lower lower) {
+    add(Dialect::ascend, name, signature, std::move(lower));
+  }
+
+  /// Null if there is none.
+  const OpDefinition* find(Dialect dialect, const std::string& name) const;
+  const auto& all() const { return definitions_; }
+
+ private:
+  void add(Dialect dialect, const std::string& name, const std::string& signature, Lower lower);
+
+  std::map<std::pair<Dialect, std::string>, OpDefinition> definitions_;
+};
+
+// One for each file of ops.
+void add_activation_ops(OpTable& table);
+void add_attention_ops(OpTable& table);
+void add_control_flow_ops(OpTable& table);
+void add_convolution_ops(OpTable& table);
+void add_elementwise_ops(OpTable& table);
+void add_gather_ops(OpTable& table);
+void add_generator_ops(OpTable& table);
+void add_layout_ops(OpTable& table);
+void add_loss_ops(OpTable& table);
+void add_matmul_ops(OpTable& table);
+void add_movement_ops(OpTable& table);
+void add_normalization_ops(OpTable& table);
+void add_pooling_ops(OpTable& table);
+void add_quantization_ops(OpTable& table);
+void add_recurrent_ops(OpTable& table);
+void add_reduction_ops(OpTable& table);
+void add_reshape_ops(OpTable& table);
+void add_resize_ops(OpTable& table);
+void add_sampling_ops(OpTable& table);
+void add_scatter_ops(OpTable& table);
+void add_selection_ops(OpTable& table);
+void add_signal_ops(OpTable& table);
+
+}  // namespace kpack
