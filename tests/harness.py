@@ -143,3 +143,30 @@ def assert_close(actual, expected, rtol=1e-3, atol=None):
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         absolute = 1e-4 * largest + 1e-6 if atol is None else atol
         np.testing.assert_allclose(got.astype(np.float64), wanted, relative, absolute)
+
+
+def described(x, **keys):
+    """An Ascend tensor description: of an array, a constant list or, for None, an absent input."""
+    if x is None:
+        return {"format": "RESERVED", "shape": [], "type": "UNDEFINED"}
+    if isinstance(x, list):
+        return described(np.int32(x), is_const=True, const_value=x)
+    return (
+        x
+        if isinstance(x, dict)
+        else {"format": "ND", "shape": x.shape, "type": x.dtype.name} | keys
+    )
+
+
+def attribute(name, value):
+    kinds = {bool: "bool", int: "int", float: "float", str: "string", list: "list_int"}
+    return {"name": name, "type": kinds[type(value)], "value": value}
+
+
+def single_op(op, inputs, outputs, **attributes):
+    return {
+        "op": op,
+        "input_desc": [described(x) for x in inputs],
+        "output_desc": [described(x) for x in outputs],
+        "attr": [attribute(*item) for item in attributes.items()],
+    }

@@ -60,8 +60,8 @@ TensorSpec read_spec(const onnx::ValueInfoProto& value) {
 
 class Reader {
  public:
-  Reader(const onnx::ModelProto& model, std::filesystem::path folder, FileLog& files)
-      : model_(model), folder_(std::move(folder)), files_(files) {}
+  Reader(const onnx::ModelProto& model, std::filesystem::path file, FileLog& files)
+      : model_(model), file_(std::move(file)), files_(files) {}
 
   /// What nodes are read against.
   struct Context {
@@ -81,7 +81,7 @@ class Reader {
   ModelGraph read_graph(const onnx::GraphProto& proto, const Context& context) {
     ModelGraph graph;
     for (const auto& tensor : proto.initializer())
-      graph.constants[tensor.name()] = read_tensor(tensor, folder_, files_);
+      graph.constants[tensor.name()] = read_tensor(tensor, file_, files_);
     for (const auto& tensor : proto.sparse_initializer())
       graph.constants[tensor.values().name()] = read_sparse(tensor);
     for (const auto& input : proto.input()) {
@@ -98,8 +98,8 @@ class Reader {
 
  private:
   Array read_sparse(const onnx::SparseTensorProto& sparse) {
-    const Array values = read_tensor(sparse.values(), folder_, files_);
-    const Array indices = read_tensor(sparse.indices(), folder_, files_);
+    const Array values = read_tensor(sparse.values(), file_, files_);
+    const Array indices = read_tensor(sparse.indices(), file_, files_);
     const Array dense(values.dtype(), {sparse.dims().begin(), sparse.dims().end()});
     // An index is a position, or one coordinate for each axis.
     const std::vector<int64_t> extents =
@@ -125,7 +125,7 @@ class Reader {
     if (a.has_f() || a.type() == onnx::AttributeProto::FLOAT) return std::vector<double>{a.f()};
     if (a.has_s() || a.type() == onnx::AttributeProto::STRING)
       return std::vector<std::string>{a.s()};
-    if (a.has_t()) return read_tensor(a.t(), folder_, files_);
+    if (a.has_t()) return read_tensor(a.t(), file_, files_);
     if (a.has_sparse_tensor()) return read_sparse(a.sparse_tensor());
     ++context.depth;
     if (a.has_g()) return std::make_shared<const ModelGraph>(read_graph(a.g(), context));
@@ -198,7 +198,7 @@ class Reader {
   }
 
   const onnx::ModelProto& model_;
-  std::filesystem::path folder_;
+  std::filesystem::path file_;
   FileLog& files_;
   size_t node_count_ = 0;
 };
@@ -217,7 +217,7 @@ Model read_onnx(std::string bytes, const std::filesystem::path& path, FileLog& f
                 newest_opset);
   return {path.stem().string(),
           {},
-          Reader(proto, path.parent_path(), files).read_graph(proto.graph(), {opset, {}, 0})};
+          Reader(proto, path, files).read_graph(proto.graph(), {opset, {}, 0})};
 }
 
 }  // namespace kpack

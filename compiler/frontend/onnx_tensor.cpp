@@ -22,8 +22,14 @@ int64_t byte_count(const std::string& key, const std::string& text) {
   return value;
 }
 
+bool is_below(const fs::path& path, const fs::path& folder) {
+  return *fs::weakly_canonical(fs::absolute(path))
+              .lexically_relative(fs::weakly_canonical(folder))
+              .begin() != "..";
+}
+
 Array read_external(const onnx::TensorProto& tensor, DType dtype, const std::vector<int64_t>& shape,
-                    const fs::path& folder, FileLog& files) {
+                    const fs::path& file, FileLog& files) {
   const int64_t bytes = Array::bytes_for(dtype, shape);
   fs::path location;
   int64_t offset = 0;
@@ -34,10 +40,13 @@ Array read_external(const onnx::TensorProto& tensor, DType dtype, const std::vec
       throw Error("its shape needs {} bytes of data, but it has {}", bytes, entry.value());
     }
   }
-  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
+  const fs::path path = file.parent_path() / location;
+  // A link may lead elsewhere only where the model's own file does, as in a download cache.
+  if (location.empty() || location.is_absolute() || *location.begin() == ".." ||
+      !(is_below(path, fs::absolute(file).parent_path()) ||
+        is_below(path, fs::weakly_canonical(fs::absolute(file)).parent_path()))) {
     throw Error("its external data \"{}\" is outside the model's folder", location.string());
   }
-  const fs::path path = folder / location;
   std::error_code problem;
   const auto size = static_cast<int64_t>(fs::file_size(path, problem));
   if (problem) throw Error("cannot read {}: {}", path.string(), problem.message());
@@ -85,13 +94,13 @@ std::string onnx_type_name(int64_t code) {
   return others.contains(code) ? others.at(code) : fmt::format("number {}", code);
 }
 
-Array read_tensor(const onnx::TensorProto& tensor, const fs::path& folder, FileLog& files) {
+Array read_tensor(const onnx::TensorProto& tensor, const fs::path& file, FileLog& files) {
   return within(fmt::format("tensor \"{}\"", tensor.name()), [&]() -> Array {
     const auto dtype = dtype_from_onnx(tensor.data_type());
     if (!dtype) throw Error("the type {} is not supported", onnx_type_name(tensor.data_type()));
     const std::vector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
     if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
-      return read_external(tensor, *dtype, shape, folder, files);
+      return read_external(tensor, *dtype, shape, file, files);
     if (tensor.has_raw_data()) return {*dtype, shape, bytes_of(tensor.raw_data())};
     switch (*dtype) {
       case DType::float32:
@@ -109,11 +118,11 @@ Array read_tensor(const onnx::TensorProto& tensor, const fs::path& folder, FileL
   });
 }
 
-Array decode_tensor_proto(const std::string& bytes, const fs::path& folder, FileLog& files) {
+Array decode_tensor_proto(const std::string& bytes, const fs::path& file, FileLog& files) {
   onnx::TensorProto tensor;
   if (!tensor.ParseFromString(bytes))
     throw Error("not an ONNX tensor: it is malformed or truncated");
-  return read_tensor(tensor, folder, files);
+  return read_tensor(tensor, file, files);
 }
 
 std::string encode_tensor_proto(const Array& array, const std::string& name) {

@@ -97,9 +97,8 @@ Array read_tensor_file(const std::filesystem::path& path, FileLog& files) {
   const std::string bytes = read_file(path, max_array_bytes);
   files.push_back(path);
   return within(path.string(), [&] {
-    return lower_case(path.extension().string()) == ".pb"
-               ? decode_tensor_proto(bytes, path.parent_path(), files)
-               : decode_npy(bytes);
+    return lower_case(path.extension().string()) == ".pb" ? decode_tensor_proto(bytes, path, files)
+                                                          : decode_npy(bytes);
   });
 }
 

@@ -60,6 +60,24 @@ bool repeats(const Read& read, const Tensor& tensor) {
   return !one_to_one && reads > static_cast<double>(estimate(tensor.size()));
 }
 
+/// The op that does the most in full, and the types of the others: `Conv "stem" + Add + Relu`.
+std::string name_for(const std::set<Tensor>& sources) {
+  constexpr size_t longest = 96;
+  const std::string chief = std::ranges::max(sources, {}, [](const Tensor& t) {
+                              return t.as<Compute>()->body->has_reduce;
+                            })->origin;
+  std::string name = chief.size() <= longest
+                         ? chief
+                         : chief.substr(0, chief.find_last_of("/;_ ", longest)) + "...\"";
+  std::set<std::string> named = {chief};
+  for (const Tensor& source : sources) {
+    if (named.size() > 6) return name + " + ...";
+    if (named.insert(source->origin).second)
+      name += " + " + source->origin.substr(0, source->origin.find(" \""));
+  }
+  return name;
+}
+
 class Fuser {
  public:
   explicit Fuser(const Graph& graph) {
@@ -190,6 +208,7 @@ Graph fuse(Graph graph) {
   const Fuser fuser(graph);
   std::map<Tensor, Tensor> rebuilt;
   FingerprintMap<Expr> elements;
+  std::set<Tensor> sources;
   std::function<Expr(const Expr&)> expand;
   const auto read = [&](const Expr& load) {
     if (!load.is(Op::load)) return load;
@@ -198,6 +217,7 @@ Graph fuse(Graph graph) {
       return stored->second.stored(load->dims);
     // The indices of an inlined element have been through here once, and read rebuilt tensors.
     if (tensor.as<Compute>() == nullptr || !fuser.is_inlined(tensor)) return load;
+    if (!is_view(tensor.as<Compute>()->body)) sources.insert(tensor);
     if (const auto known = elements.find(load->fingerprint); known != elements.end())
       return known->second;
     return elements[load->fingerprint] = expand(element_of(*tensor.as<Compute>(), load->dims));
@@ -207,9 +227,16 @@ Graph fuse(Graph graph) {
   for (const Tensor& tensor : tensors_of(graph)) {
     if (fuser.is_inlined(tensor)) continue;
     const auto* compute = tensor.as<Compute>();
-    const Tensor fused =
-        compute != nullptr ? with_body(tensor, expand(compute->body))
-                           : with_operands(tensor, [&](const Tensor& t) { return rebuilt.at(t); });
+    Tensor fused;
+    if (compute != nullptr) {
+      const Expr body = expand(compute->body);
+      if (sources.empty() || !is_view(compute->body)) sources.insert(tensor);
+      fused = make_tensor(tensor.dtype(), tensor.shape(), Compute{compute->axes, body}, {},
+                          name_for(sources));
+    } else {
+      fused = with_operands(tensor, [&](const Tensor& operand) { return rebuilt.at(operand); });
+    }
+    sources.clear();
     rebuilt[tensor] = rebuilt[fused] = fused;
     elements.clear();
   }

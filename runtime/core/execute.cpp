@@ -18,7 +18,7 @@ kpack_status launch(const kpack_launch_task& task, const kpack_executor* executo
       .dims = task.context->slots,
   };
   int32_t result = 0;
-  if (executor != nullptr && args.block_dim > 1) {
+  if (executor != nullptr) {
     result = executor->run_blocks(executor->self, task.function, &args);
   } else {
     for (; args.block_index < args.block_dim && result == 0; ++args.block_index)

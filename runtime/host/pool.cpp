@@ -124,7 +124,8 @@ int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args) {
 
 int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args) {
   auto& pool = *static_cast<kpack_pool*>(self);
-  if (pool.threads == 1 || pool.busy.exchange(true, std::memory_order_acquire))
+  if (args->block_dim <= 1 || pool.threads == 1 ||
+      pool.busy.exchange(true, std::memory_order_acquire))
     return run_alone(kernel, *args);
 
   pool.kernel = kernel;

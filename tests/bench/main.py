@@ -1,0 +1,127 @@
+"""Prints kpack beside its peers as Markdown tables. docs/performance.md has the method.
+
+Arguments choose sections, and the models within them.
+"""
+
+import statistics
+import sys
+
+import models
+import numpy as np
+from engines import ONEDNN, Kpack, OneDnn, OnnxRuntime, OpenVino, interleaved, median_time
+from harness import assert_close, model, node, onnx_runtime, sample
+
+PRODUCTS = [
+    (16, 16, 16),
+    (64, 64, 64),
+    (1, 1024, 1024),
+    (128, 384, 384),
+    (128, 1536, 384),
+    (3136, 64, 576),
+    (1024, 1024, 1024),
+]
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*titles):
+    print()
+    row(*titles)
+    row("---", *["--:"] * (len(titles) - 1))
+
+
+def chosen_models():
+    return [name for name in models.NAMES if name in sys.argv] or models.NAMES
+
+
+def matmul():
+    if not ONEDNN.exists():
+        print("oneDNN comes from conda-forge: install micromamba to compare with it.")
+        return
+    heading("M x N x K", "kpack, GFLOP/s", "oneDNN, GFLOP/s", "Ratio")
+    for m, n, k in PRODUCTS:
+        a, b = sample(m, k), sample(k, n, seed=1)
+        product = model([node("MatMul", "a b")], {"a": a}, constants={"b": b})
+        engines = [Kpack(product, [a]), OneDnn(a, b)]
+        for engine in engines:
+            assert_close(engine.outputs(), [a @ b])
+        ours, theirs = (2e-3 * m * n * k / time for time in interleaved(engines))
+        row(f"{m} x {n} x {k}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
+
+
+def whole_models():
+    heading(
+        "Model", "kpack, us", "ONNX Runtime", "OpenVINO", "Compile, s", "Load, us", "Load ratio"
+    )
+    ratios = []
+    for name in chosen_models():
+        path, inputs, flags = models.case(name)
+        engines = [Kpack(path, inputs, 1, flags), OnnxRuntime(path, inputs), OpenVino(path, inputs)]
+        expected = onnx_runtime(path, *inputs)
+        for engine in engines:
+            # Engines may round a quantised value differently, by a step or two.
+            assert_close(engine.outputs(), expected, atol=0.03 if "int8" in name else None)
+        ours, *theirs = interleaved(engines)
+        ratios.append([time / ours for time in theirs])
+        load = engines[0].report["load_us"]
+        compared = [f"{ratio:.2f}" for ratio in ratios[-1]]
+        opening = [f"{load:.0f}", f"{median_time(engines[1].open) / load:.0f}"]
+        row(name, f"{ours:.1f}", *compared, f"{engines[0].compile_seconds:.1f}", *opening)
+    means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
+    row("Geometric mean", "", *means, "", "", "")
+
+
+def threads():
+    heading("Model", "kpack, speed-up", "ONNX Runtime, speed-up", "Ratio on two threads")
+    for name in chosen_models():
+        path, inputs, flags = models.case(name)
+        engines = [Kpack(path, inputs, count, flags) for count in (1, 2)]
+        np.testing.assert_equal(engines[1].outputs(), engines[0].outputs())
+        one, two, peer_one, peer_two = interleaved(
+            engines + [OnnxRuntime(path, inputs, count) for count in (1, 2)]
+        )
+        row(name, f"{one / two:.2f}", f"{peer_one / peer_two:.2f}", f"{peer_two / two:.2f}")
+
+
+def dynamic():
+    heading("Model", "Static, us", "Dynamic, us", "Dynamic / static", "Resize, us")
+    for label, name, dims, ranges in [
+        ("magika, batch 1", "magika_v3_3", {}, []),
+        ("magika, batch 4", "magika_v3_3", {"unk__214": 4}, []),
+        (
+            "YuNet, batch 2",
+            "yunet_n_dynamic",
+            {"batch": 2, "height": 320, "width": 320},
+            ["height=320", "width=320"],
+        ),
+        ("YuNet, batch and sides", "yunet_n_dynamic", {"height": 320, "width": 320}, []),
+        *[
+            (f"MiniLM, {n} tokens", f"minilm_{n}", {}, ["sequence_length=1..512"])
+            for n in (1, 7, 16, 128)
+        ],
+    ]:
+        path, inputs, flags = models.case(name, **dims)
+        symbolic = [word for setting in ranges for word in ("--dim", setting)]
+        engines = [Kpack(path, inputs, 1, flags), Kpack(path, inputs, 1, symbolic)]
+        assert_close(engines[1].outputs(), onnx_runtime(path, *inputs))
+        fixed, free = interleaved(engines)
+        row(
+            label,
+            f"{fixed:.0f}",
+            f"{free:.0f}",
+            f"{free / fixed:.2f}",
+            f"{engines[1].report['resize_us']:.2f}",
+        )
+
+
+SECTIONS = {"matmul": matmul, "models": whole_models, "threads": threads, "dynamic": dynamic}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - {*SECTIONS, *models.NAMES}:
+        sys.exit(
+            f"unknown: {' '.join(unknown)}; choose from {' '.join([*SECTIONS, *models.NAMES])}"
+        )
+    for section in [name for name in SECTIONS if name in sys.argv] or SECTIONS:
+        SECTIONS[section]()

@@ -1,0 +1,77 @@
+#include <cmath>
+
+#include "compiler/ir/evaluate.h"
+#include "tests/catch.h"
+#include "tests/compiler/random_model.h"
+
+namespace kpack::test {
+namespace {
+
+/// KPACK_SEEDS=FIRST,COUNT searches further.
+std::pair<uint32_t, uint32_t> seeds() {
+  const char* setting = std::getenv("KPACK_SEEDS");
+  if (setting == nullptr) return {0, 150};
+  const std::string text = setting;
+  const auto first = static_cast<uint32_t>(std::stoul(text));
+  return {first, first + static_cast<uint32_t>(std::stoul(text.substr(text.find(',') + 1)))};
+}
+
+/// Neither fused, nor laid out, nor folded.
+std::vector<Array> evaluate_plainly(const RandomModel& random) {
+  const Graph graph = lower_models({random.model}, {})[0].graph;
+  Evaluator evaluator;
+  for (size_t i = 0; i < random.inputs.size(); ++i)
+    evaluator.bind(graph.inputs[i], random.inputs[i]);
+  std::vector<Array> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const Tensor& output : graph.outputs) outputs.push_back(evaluator.evaluate(output));
+  return outputs;
+}
+
+void compare(const Array& actual, const Array& expected) {
+  REQUIRE(actual.shape() == expected.shape());
+  REQUIRE(actual.dtype() == expected.dtype());
+  double largest = 1;
+  for (const double value : values_of(expected))
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  const double tolerance =
+      !is_float(actual.dtype()) ? 0 : largest * (is_half(actual.dtype()) ? 0x1p-7 : 1e-4);
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    const double got = actual.real(i);
+    const double wanted = expected.real(i);
+    if (got == wanted || std::abs(got - wanted) <= tolerance ||
+        (std::isnan(got) && std::isnan(wanted)))
+      continue;
+    FAIL_CHECK("element " << i << " is " << got << ", expected " << wanted);
+    return;
+  }
+}
+
+void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of) {
+  const std::vector<Target> targets = runnable_targets();
+  for (auto [seed, end] = seeds(); seed < end; ++seed) {
+    const RandomModel random(seed);
+    CompileOptions options;
+    options.targets = {targets[seed % targets.size()]};
+    INFO(options.targets[0].name << ", " << random.text());
+    CHECK_NOTHROW([&] {
+      const std::vector<Array> expected = evaluate_plainly(random);
+      const LoadedPack pack(model_of(random), options);
+      const BoundRun run(pack.variant(), random.inputs);
+      run.run();  // The second run meets what the first left in the arena.
+      for (size_t i = 0; const Array& output : run.run()) compare(output, expected[i++]);
+    }());
+  }
+}
+
+}  // namespace
+
+TEST_CASE("generated code agrees with the evaluator on random graphs") {
+  test_random_graphs([](const RandomModel& random) { return random.model; });
+}
+
+TEST_CASE("generated code agrees with the evaluator on random graphs with symbolic dims") {
+  test_random_graphs(&RandomModel::with_symbolic_dims);
+}
+
+}  // namespace kpack::test

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "compiler/cli/session.h"
+#include "compiler/ops/lower_model.h"
+#include "compiler/passes/pipeline.h"
+
+namespace kpack::test {
+
+/// Memory that ends at a page which faults, and starts out as garbage.
+class Fenced {
+ public:
+  explicit Fenced(size_t bytes);
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  std::byte* data_;
+  size_t size_;
+};
+
+/// The targets whose code runs here. Where the widest does not, its tiles and masks are still
+/// tested, compiled for the instructions that this machine has.
+std::vector<Target> runnable_targets();
+
+/// A pack compiled into memory.
+class LoadedPack {
+ public:
+  explicit LoadedPack(const Model& model, const CompileOptions& options = {});
+  explicit LoadedPack(const Entry& entry, const CompileOptions& options = {});
+
+  const Fenced& bytes() const { return bytes_; }
+  size_t size() const { return size_; }
+  kpack_module* module() const { return module_.get(); }
+  const kpack_variant& variant() const { return variant_; }
+
+ private:
+  size_t size_ = 0;
+  Fenced bytes_{0};
+  cli::Module module_{nullptr, kpack_module_close};
+  kpack_variant variant_ = {};
+};
+
+/// A context with every buffer bound, each fenced and of just the stated size.
+class BoundRun {
+ public:
+  BoundRun(const kpack_variant& variant, const std::vector<Array>& inputs);
+
+  kpack_context* context() const { return context_; }
+  std::vector<Array> run(const kpack_executor* executor = nullptr) const;
+  std::vector<Array> outputs() const;
+
+ private:
+  kpack_context* context_ = nullptr;
+  std::vector<Fenced> outputs_;
+  std::vector<Fenced> others_;
+};
+
+TensorSpec spec_of(std::string name, DType dtype, const std::vector<int64_t>& shape);
+Node onnx_node(std::string type, std::vector<std::string> inputs, std::string output,
+               std::map<std::string, Attribute> attributes = {});
+std::vector<double> values_of(const Array& array);
+
+}  // namespace kpack::test

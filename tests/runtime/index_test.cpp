@@ -1,0 +1,89 @@
+// Holds the core's hand-written view of the index to the schema.
+#include "runtime/core/index.h"
+
+#include <bit>
+
+#include "kpack/tasks.h"
+#include "schema/pack_generated.h"
+#include "tests/catch.h"
+
+namespace kpack::test {
+namespace {
+
+/// Whether the fields are numbered 0, 1, 2... in the schema, and `last` is the last of them.
+bool in_order(std::initializer_list<int> vtable_offsets, int last) {
+  int field = 0;
+  for (const int offset : vtable_offsets) {
+    if (offset != 4 + 2 * field++) return false;
+  }
+  return field == last + 1;
+}
+
+}  // namespace
+
+TEST_CASE("the core numbers the fields of tables as the schema does") {
+  using namespace schema;
+  using V = Variant;
+  CHECK(in_order({Index::VT_SEGMENTS, Index::VT_ENTRIES}, core::IndexField::entries));
+  CHECK(in_order({Entry::VT_NAME, Entry::VT_VARIANTS}, core::EntryField::variants));
+  CHECK(in_order({Symbol::VT_NAME, Symbol::VT_LOW, Symbol::VT_HIGH}, core::SymbolField::high));
+  CHECK(in_order({Guard::VT_MESSAGE, Guard::VT_FIRST, Guard::VT_SECOND}, core::GuardField::second));
+  CHECK(in_order({Kernel::VT_NAME, Kernel::VT_CODE_OFFSET, Kernel::VT_BLOCK_DIM,
+                  Kernel::VT_ARGUMENTS, Kernel::VT_INPUT_COUNT, Kernel::VT_OUTPUT_COUNT,
+                  Kernel::VT_CONSTANT_OFFSETS, Kernel::VT_FAILURES, Kernel::VT_OPERATIONS},
+                 core::KernelField::operations));
+  CHECK(in_order({V::VT_TARGET,
+                  V::VT_ARCHITECTURE,
+                  V::VT_FEATURES,
+                  V::VT_CODE_SEGMENT,
+                  V::VT_CONSTANTS_SEGMENT,
+                  V::VT_INPUT_NAMES,
+                  V::VT_OUTPUT_NAMES,
+                  V::VT_TENSORS,
+                  V::VT_DIMS,
+                  V::VT_SYMBOLS,
+                  V::VT_SLOT_COUNT,
+                  V::VT_INSTRUCTIONS,
+                  V::VT_RESIZE_COUNT,
+                  V::VT_GUARDS,
+                  V::VT_KERNELS,
+                  V::VT_STEPS,
+                  V::VT_PHASES,
+                  V::VT_STREAM_COUNT,
+                  V::VT_EVENT_COUNT,
+                  V::VT_ARENA_BYTES,
+                  V::VT_ARENA_ALIGNMENT,
+                  V::VT_STACK_BYTES},
+                 core::VariantField::stack_bytes));
+}
+
+TEST_CASE("the core lays out structs as the schema does") {
+  const auto segment =
+      std::bit_cast<core::Segment>(schema::Segment(1, 2, 3, schema::SegmentKind::constants));
+  CHECK(std::tuple(segment.offset, segment.size, segment.checksum, segment.kind) ==
+        std::tuple(1U, 2U, 3U, core::Segment::constants));
+  const auto tensor = std::bit_cast<core::Tensor>(
+      schema::Tensor({1, 2, 3}, {4, 5, 6}, 7, 8, 9, schema::Space::slots, 10));
+  CHECK(std::tuple(tensor.offset.bound, tensor.offset.capacity, tensor.bytes.actual,
+                   tensor.first_dim, tensor.rank, tensor.dtype, tensor.space,
+                   tensor.index) == std::tuple(1, 2, 6, 7U, 8, 9, core::Tensor::slots, 10U));
+  const auto instruction =
+      std::bit_cast<core::Instruction>(schema::Instruction(schema::Opcode::check, 1, 2, 3));
+  CHECK(std::tuple(instruction.opcode, instruction.target, instruction.left, instruction.right) ==
+        std::tuple(core::Instruction::check, 1U, 2U, 3U));
+  const auto step = std::bit_cast<core::Step>(schema::Step(schema::StepKind::event_wait, 1, 2, 3));
+  CHECK(std::tuple(step.kind, step.stream, step.first, step.second) ==
+        std::tuple(KPACK_TASK_EVENT_WAIT, 1, 2U, 3U));
+  const auto phase = std::bit_cast<core::Phase>(schema::Phase(1, 2, 3, 4, 5, 6, 7));
+  CHECK(std::tuple(phase.first_instruction, phase.instruction_count, phase.first_step,
+                   phase.step_count, phase.condition, phase.next,
+                   phase.otherwise) == std::tuple(1U, 2U, 3U, 4U, 5, 6U, 7U));
+}
+
+TEST_CASE("the checksum is XXH32") {
+  const auto of = [](std::string_view text) { return schema::checksum(text.data(), text.size()); };
+  CHECK(of("") == 0x02cc5d05);
+  CHECK(of("Nobody inspects the spammish repetition") == 0xe2293b2f);
+}
+
+}  // namespace kpack::test
