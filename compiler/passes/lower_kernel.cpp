@@ -109,6 +109,7 @@ class NestWriter {
     Index vectors;
     for (int64_t offset = 0; offset < run.size; offset += plan_.lanes) {
       const Dim used = clamp(run.used - offset, 0, plan_.lanes);
+      if (used == 0) break;
       vectors.push_back(start + offset +
                         (used == plan_.lanes ? whole_vector_ : Var::index(used, plan_.lanes)));
     }
