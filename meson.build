@@ -19,7 +19,7 @@ if get_option('compiler')
     'kpack',
     program_sources,
     cpp_args: '-DKPACK_VERSION="@0@"'.format(meson.project_version()),
-    dependencies: [compiler_dep, runtime_dep, dependency('CLI11')],
+    dependencies: [compiler_dep, runtime_cpp_dep, dependency('CLI11')],
   )
 endif
 if not meson.is_subproject() and get_option('compiler')

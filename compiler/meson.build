@@ -10,7 +10,7 @@ compiler_sources = files(
   'codegen/target.cpp',
   'codegen/targets/x86.cpp',
   'frontend/ascend_names.cpp',
-  'frontend/json_reader.cpp',
+  'frontend/binding.cpp',
   'frontend/model.cpp',
   'frontend/onnx.cpp',
   'frontend/onnx_tensor.cpp',
@@ -37,6 +37,7 @@ compiler_sources = files(
   'ops/convolution.cpp',
   'ops/elementwise.cpp',
   'ops/entry_inputs.cpp',
+  'ops/foreign.cpp',
   'ops/gather.cpp',
   'ops/generators.cpp',
   'ops/layouts.cpp',
@@ -45,6 +46,7 @@ compiler_sources = files(
   'ops/matmul.cpp',
   'ops/movement.cpp',
   'ops/normalization.cpp',
+  'ops/op_record.cpp',
   'ops/pooling.cpp',
   'ops/quantization.cpp',
   'ops/recurrent.cpp',
@@ -58,6 +60,7 @@ compiler_sources = files(
   'ops/table.cpp',
   'ops/window.cpp',
   'passes/accesses.cpp',
+  'passes/assign_streams.cpp',
   'passes/choose_lanes.cpp',
   'passes/choose_layouts.cpp',
   'passes/describe_variant.cpp',
@@ -77,11 +80,12 @@ program_sources = files(
   'cli/bench.cpp',
   'cli/compile.cpp',
   'cli/describe_pack.cpp',
+  'cli/extract.cpp',
   'cli/inspect.cpp',
   'cli/main.cpp',
   'cli/ops.cpp',
   'cli/run.cpp',
-  'cli/session.cpp',
+  'cli/runner.cpp',
   'cli/targets.cpp',
   'cli/verify.cpp',
 )
@@ -90,6 +94,6 @@ onnx = declare_dependency(
   compile_args: ['-DONNX_ML=1', '-DONNX_NAMESPACE=onnx'],
   dependencies: [cpp.find_library('onnx_proto'), dependency('protobuf')],
 )
-compiler_deps = [packer_dep, onnx, dependency('nlohmann_json')]
+compiler_deps = [packer_dep, onnx]
 compiler = static_library('kpack-compiler', compiler_sources, dependencies: compiler_deps)
 compiler_dep = declare_dependency(link_with: compiler, dependencies: compiler_deps)

@@ -13,6 +13,9 @@ using Bytes = std::span<const std::byte>;
 
 inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
 
+/// Every file that was read, for a depfile.
+using FileLog = std::vector<std::filesystem::path>;
+
 /// Protocol buffers and flatbuffers, which most inputs are, cannot be larger.
 inline constexpr uint64_t max_file_bytes = uint64_t{2} << 30;
 

@@ -1,14 +1,14 @@
 #include "packer/flat_image.h"
 
 #include <lld/Common/Driver.h>
-#include <llvm/Object/ELFObjectFile.h>
+
 #include <llvm/Support/DataExtractor.h>
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 
-#include "packer/error.h"
+#include "packer/elf.h"
 #include "packer/files.h"
 
 LLD_HAS_DRIVER(elf)
@@ -22,16 +22,6 @@ using llvm::object::ObjectFile;
 /// They differ in every bit above the image's alignment that an absolute reference could use,
 /// those within a page included.
 constexpr uint64_t link_addresses[] = {0x1000'0000, 0x2345'6fc0};
-
-template <typename T>
-T unwrap(llvm::Expected<T> value) {
-  if (!value) throw Error("not a valid ELF object: {}", llvm::toString(value.takeError()));
-  return std::move(*value);
-}
-
-std::unique_ptr<ObjectFile> open_elf(const std::string& bytes) {
-  return unwrap(ObjectFile::createELFObjectFile(llvm::MemoryBufferRef(bytes, "object")));
-}
 
 std::string run_linker(const ScratchFolder& folder, const std::vector<std::string>& inputs,
                        uint64_t address) {
@@ -92,13 +82,16 @@ FlatImage extract(const std::string& linked, uint64_t address,
 }  // namespace
 
 FlatImage link_flat_image(const std::vector<std::string>& objects,
-                          const std::vector<std::string>& functions) {
+                          const std::vector<std::string>& functions,
+                          kpack_architecture architecture) {
   if (objects.empty()) return {};
   const ScratchFolder folder;
   std::vector<std::string> inputs;
   for (const std::string& object : objects) {
-    if (!open_elf(object)->isRelocatableObject())
-      throw Error("not an object file: it has been linked already");
+    const auto elf = open_elf(object);
+    if (architecture != KPACK_X86_64 || elf->getEMachine() != llvm::ELF::EM_X86_64)
+      throw Error("the object is for another architecture: {}", elf->getFileFormatName().str());
+    if (!elf->isRelocatableObject()) throw Error("not an object file: it has been linked already");
     inputs.push_back(folder.write(fmt::format("{}.o", inputs.size()), object));
   }
   const auto link_at = [&](uint64_t address) {

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "kpack/abi.h"
+
 namespace kpack {
 
 /// Code and read-only data that run at any address that is a multiple of 64.
@@ -16,7 +18,8 @@ struct FlatImage {
 /// Links ELF objects, and proves the result flat. It throws an Error if they import a symbol, hold
 /// writable data, or come out differently when linked for another address.
 FlatImage link_flat_image(const std::vector<std::string>& objects,
-                          const std::vector<std::string>& functions);
+                          const std::vector<std::string>& functions,
+                          kpack_architecture architecture);
 
 /// The sum of the frames that an object's `.stack_sizes` sections record.
 uint32_t stack_bytes_of(const std::string& object);

@@ -10,7 +10,7 @@ inline constexpr uint32_t segment_alignment = 64;
 /// Assembles a pack from its segments and the records of its entries.
 class PackWriter {
  public:
-  /// Gives the segment's number.
+  /// Gives the segment's number. A vendor's binary is stored once, however often it is added.
   uint32_t add_segment(schema::SegmentKind kind, std::vector<std::byte> bytes);
 
   /// Throws an Error if the name is taken.

@@ -2,6 +2,7 @@ core_sources = files(
   'core/context.cpp',
   'core/error.cpp',
   'core/execute.cpp',
+  'core/external.cpp',
   'core/flatbuffer.cpp',
   'core/index.cpp',
   'core/pack.cpp',
@@ -23,3 +24,27 @@ runtime_dep = declare_dependency(
   include_directories: public_includes,
   dependencies: dependency('threads'),
 )
+
+cpp_sources = files(
+  'ascend/acl.cpp',
+  'ascend/device.cpp',
+  'ascend/queue.cpp',
+  'cpp/external_kernels.cpp',
+  'cpp/find_op.cpp',
+  'cpp/from_core.cpp',
+  'cpp/host_device.cpp',
+  'cpp/kernel_mod.cpp',
+  'cpp/pack.cpp',
+  'cpp/session.cpp',
+  'cpp/shapes.cpp',
+  'cpp/single_op.cpp',
+  'cpp/stream.cpp',
+)
+runtime_cpp_deps = [runtime_dep, dependency('dl')]
+runtime_cpp = static_library(
+  'kpack-cpp',
+  cpp_sources,
+  include_directories: source_root,
+  dependencies: runtime_cpp_deps,
+)
+runtime_cpp_dep = declare_dependency(link_with: runtime_cpp, dependencies: runtime_cpp_deps)

@@ -8,7 +8,19 @@
 
 namespace kpack::test {
 
-using cli::succeed;
+namespace {
+
+void succeed(const std::function<kpack_status(kpack_error*)>& call) {
+  kpack_error error = {};
+  if (call(&error) != KPACK_OK) throw runtime::Error(error);
+}
+
+PackWriter compile_one(const Entry& entry, CompileOptions options) {
+  if (options.targets.empty()) options.targets = {find_target("native").value()};
+  return compile([&](const Target&) { return std::vector{entry}; }, options);
+}
+
+}  // namespace
 
 Fenced::Fenced(size_t bytes) : size_(bytes) {
   const auto page = static_cast<size_t>(getpagesize());
@@ -40,22 +52,19 @@ std::vector<Target> runnable_targets() {
 LoadedPack::LoadedPack(const Model& model, const CompileOptions& options)
     : LoadedPack(lower_models({model}, {})[0], options) {}
 
-LoadedPack::LoadedPack(const Entry& entry, const CompileOptions& options) {
-  CompileOptions complete = options;
-  if (complete.targets.empty()) complete.targets = {find_target("native").value()};
-  PackWriter writer = compile({entry}, complete);
+LoadedPack::LoadedPack(const Entry& entry, const CompileOptions& options)
+    : LoadedPack(compile_one(entry, options)) {}
+
+LoadedPack::LoadedPack(PackWriter writer) {
   const std::vector<Bytes> parts = writer.finish();
   for (const Bytes part : parts) size_ += part.size();
   bytes_ = Fenced(static_cast<size_t>(round_up(static_cast<int64_t>(size_), segment_alignment)));
   for (std::byte* next = bytes_.data(); const Bytes part : parts)
     next = std::ranges::copy(part, next).out;
 
-  kpack_module* opened = nullptr;
+  pack_.emplace(bytes_.data(), size_);
   succeed(
-      [&](kpack_error* error) { return kpack_module_wrap(bytes_.data(), size_, &opened, error); });
-  module_.reset(opened);
-  succeed(
-      [&](kpack_error* error) { return kpack_module_select(opened, nullptr, &variant_, error); });
+      [&](kpack_error* error) { return kpack_module_select(module(), nullptr, &variant_, error); });
 }
 
 BoundRun::BoundRun(const kpack_variant& variant, const std::vector<Array>& inputs) {

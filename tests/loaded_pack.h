@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/cli/session.h"
 #include "compiler/ops/lower_model.h"
 #include "compiler/passes/pipeline.h"
+#include "kpack/session.hpp"
 
 namespace kpack::test {
 
@@ -28,16 +28,18 @@ class LoadedPack {
  public:
   explicit LoadedPack(const Model& model, const CompileOptions& options = {});
   explicit LoadedPack(const Entry& entry, const CompileOptions& options = {});
+  explicit LoadedPack(PackWriter writer);
 
   const Fenced& bytes() const { return bytes_; }
   size_t size() const { return size_; }
-  kpack_module* module() const { return module_.get(); }
+  const runtime::Pack& pack() const { return pack_.value(); }
+  kpack_module* module() const { return pack().module(); }
   const kpack_variant& variant() const { return variant_; }
 
  private:
   size_t size_ = 0;
   Fenced bytes_{0};
-  cli::Module module_{nullptr, kpack_module_close};
+  std::optional<runtime::Pack> pack_;
   kpack_variant variant_ = {};
 };
 

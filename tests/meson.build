@@ -9,10 +9,25 @@ if catch2.found()
     'compiler/random_model.cpp',
     'loaded_pack.cpp',
     'main.cpp',
+    'runtime/api_test.cpp',
     'runtime/core_test.cpp',
     'runtime/index_test.cpp',
-    '../compiler/cli/session.cpp',
-    dependencies: [compiler_dep, runtime_dep, catch2],
+    'runtime/streams_test.cpp',
+    dependencies: [compiler_dep, runtime_cpp_dep, catch2],
+    override_options: ['optimization=0'],
+  )
+endif
+
+shared_module('acl_double', 'ascend/acl_double.cpp')
+
+if cpp.has_link_argument('-fsanitize=thread')
+  executable(
+    'thread_stress',
+    'runtime/thread_stress.cpp', core_sources, host_sources, cpp_sources,
+    include_directories: [source_root, public_includes],
+    cpp_args: '-fsanitize=thread',
+    link_args: '-fsanitize=thread',
+    dependencies: [dependency('threads'), dependency('dl')],
     override_options: ['optimization=0'],
   )
 endif

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "compiler/cli/run_options.h"
-#include "compiler/cli/session.h"
+
 #include "kpack/tasks.h"
 #include "packer/error.h"
 
@@ -57,38 +57,35 @@ Array sample_input(const kpack_tensor_info& info) {
   return array;
 }
 
-/// Runs the entry task by task, and gives each kernel's time.
-std::vector<double> time_kernels(const Session& session) {
-  std::vector<double> times(session.variant().kernel_count);
-  std::vector<uint64_t> list(4096);
-  kpack_status status = KPACK_MORE;
-  succeed([&](kpack_error* error) { return kpack_begin(session.context(), error); });
-  while (status == KPACK_MORE) {
-    for (uint32_t cursor = 0; status == KPACK_MORE;) {
-      size_t used = 0;
-      succeed([&](kpack_error* error) {
-        return status = kpack_generate(session.context(), KPACK_ALL_STREAMS, &cursor, list.data(),
-                                       list.size() * sizeof list[0], &used, error);
-      });
-      for (size_t offset = 0; offset < used;) {
-        const auto* task = reinterpret_cast<const kpack_task*>(&list[offset / sizeof list[0]]);
-        const Clock::time_point start = Clock::now();
-        succeed([&](kpack_error* error) { return kpack_execute(task, session.executor(), error); });
-        if (task->kind == KPACK_TASK_LAUNCH)
-          times[reinterpret_cast<const kpack_launch_task*>(task)->kernel] +=
-              microseconds_since(start);
-        offset += task->size;
-      }
-    }
-    succeed([&](kpack_error* error) { return status = kpack_advance(session.context(), error); });
-  }
-  return times;
-}
+/// Passes tasks on, and adds up the time of each kernel.
+class TimingQueue : public runtime::Queue {
+ public:
+  explicit TimingQueue(const runtime::Session& session)
+      : times(session.variant().kernel_count), queue_(session.device()->make_queue()) {}
 
-Json profile(const Session& session, double seconds) {
+  void execute(const kpack_task& task) override {
+    const Clock::time_point start = Clock::now();
+    queue_->execute(task);
+    queue_->finish();
+    if (task.kind == KPACK_TASK_LAUNCH)
+      times[reinterpret_cast<const kpack_launch_task&>(task).kernel] += microseconds_since(start);
+  }
+  std::shared_ptr<void> record() override { return nullptr; }
+  void wait(const std::shared_ptr<void>&) override {}
+  void finish() override {}
+
+  std::vector<double> times;
+
+ private:
+  std::unique_ptr<runtime::Queue> queue_;
+};
+
+Json profile(runtime::Session& session, double seconds) {
   std::vector<std::vector<double>> samples(session.variant().kernel_count);
   median_microseconds(seconds, [&] {
-    for (size_t i = 0; const double time : time_kernels(session)) samples[i++].push_back(time);
+    TimingQueue queue(session);
+    session.run(queue);
+    for (size_t i = 0; const double time : queue.times) samples[i++].push_back(time);
   });
   Json kernels = Json::array();
   for (uint32_t i = 0; i < samples.size(); ++i) {
@@ -128,23 +125,23 @@ void print(const Json& report) {
   }
 }
 
-Json measure(const Arguments& arguments, kpack_module* module) {
-  Session session(module, arguments.entry, arguments.threads);
-  std::vector<Array> inputs = session.read_inputs(arguments.inputs);
+Json measure(const Arguments& arguments) {
+  Runner runner(arguments);
+  runtime::Session& session = runner.session();
+  std::vector<Array> inputs = runner.read_inputs(arguments.inputs);
   for (uint32_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].dtype() == DType::none) inputs[i] = sample_input(session.input(i));
+    if (inputs[i].dtype() == DType::none) inputs[i] = sample_input(runner.input(i));
   }
-  session.bind(std::move(inputs));
+  runner.bind(std::move(inputs));
   std::vector<kpack_shape> shapes;
   shapes.reserve(session.variant().input_count);
   for (uint32_t i = 0; i < session.variant().input_count; ++i)
-    shapes.push_back(session.input(i).shape);
+    shapes.push_back(runner.input(i).shape);
 
   std::vector<double> loads;
   while (loads.size() < 21) {
     const Clock::time_point start = Clock::now();
-    const Module again = open_module(arguments.pack, false);
-    const Session ready(again.get(), arguments.entry, 1);
+    const runtime::Session ready(runtime::Pack(arguments.pack), arguments.entry, session.device());
     loads.push_back(microseconds_since(start));
   }
   Json report = {{"target", session.variant().target}, {"threads", arguments.threads}};
@@ -163,14 +160,13 @@ void add_bench(CLI::App& program) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command =
       *program.add_subcommand("bench", "Time one entry; inputs left out are made up");
-  arguments->add_to(command);
+  add_run_options(command, *arguments);
   command.add_option("--seconds", arguments->seconds, "How long to measure")
       ->check(CLI::PositiveNumber);
   command.add_flag("--profile", arguments->profile, "Time each kernel too");
   command.add_flag("--json", arguments->json, "Print JSON");
   command.callback([arguments] {
-    const Module module = open_module(arguments->pack, true);
-    const Json report = within(arguments->pack, [&] { return measure(*arguments, module.get()); });
+    const Json report = about(arguments->pack, [&] { return measure(*arguments); });
     if (arguments->json) {
       fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
     } else {

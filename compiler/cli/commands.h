@@ -9,6 +9,7 @@ namespace kpack::cli {
 // Each adds its subcommand, which throws an Error on bad input and a CLI::Error on bad usage.
 void add_bench(CLI::App& program);
 void add_compile(CLI::App& program);
+void add_extract(CLI::App& program);
 void add_inspect(CLI::App& program);
 void add_ops(CLI::App& program);
 void add_run(CLI::App& program);

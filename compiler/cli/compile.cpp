@@ -19,6 +19,8 @@ struct Arguments {
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   std::vector<std::string> constants;
+  std::vector<std::string> externals;
+  bool allows_fallback = false;
   std::string emit = "pack";
   std::string depfile;
   CompileOptions options;
@@ -68,12 +70,27 @@ InputOverrides read_overrides(const Arguments& arguments, FileLog& files) {
   return overrides;
 }
 
-std::vector<Entry> read_entries(const Arguments& arguments, FileLog& files) {
-  const InputOverrides overrides = read_overrides(arguments, files);
-  std::vector<Model> models;
-  for (const std::string& input : arguments.inputs)
-    std::ranges::move(read_models(input, files), std::back_inserter(models));
-  return lower_models(models, overrides);
+/// An Ascend target's host is the first CPU target, or else this machine.
+std::vector<Target> find_targets(const std::vector<std::string>& names) {
+  const auto is_cpu = [](const std::string& name) { return !name.starts_with("ascend:"); };
+  const auto first_cpu = std::ranges::find_if(names, is_cpu);
+  std::vector<Target> targets;
+  for (const std::string& name : names) {
+    std::optional<Target> target = find_target(is_cpu(name)               ? name
+                                               : first_cpu != names.end() ? *first_cpu
+                                                                          : "native");
+    const std::string soc = is_cpu(name) ? "" : name.substr(name.find(':') + 1);
+    if (!target || (!is_cpu(name) && (soc.empty() || !std::ranges::all_of(soc, [](unsigned char c) {
+                                        return std::isalnum(c) != 0 || c == '_' || c == '-';
+                                      })))) {
+      throw CLI::ValidationError(
+          "--target", fmt::format("there is no target \"{}\"; `kpack targets` lists them", name));
+    }
+    if (!is_cpu(name)) target->name = name;
+    target->soc = soc;
+    if (std::ranges::count(targets, target->name, &Target::name) == 0) targets.push_back(*target);
+  }
+  return targets;
 }
 
 void show_progress(size_t done, size_t total) {
@@ -83,18 +100,21 @@ void show_progress(size_t done, size_t total) {
 
 void run(Arguments arguments) {
   CompileOptions& options = arguments.options;
-  for (const std::string& name : arguments.targets) {
-    const auto target = find_target(name);
-    if (!target)
-      throw CLI::ValidationError(
-          "--target", fmt::format("there is no target \"{}\"; `kpack targets` lists them", name));
-    if (std::ranges::count(options.targets, target->name, &Target::name) == 0)
-      options.targets.push_back(*target);
-  }
+  options.targets = find_targets(arguments.targets);
   if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
 
   FileLog files;
-  const std::vector<Entry> entries = read_entries(arguments, files);
+  const InputOverrides overrides = read_overrides(arguments, files);
+  std::vector<Model> models;
+  for (const std::string& input : arguments.inputs)
+    std::ranges::move(read_models(input, files), std::back_inserter(models));
+  const EntrySource entries = [&](const Target& target) {
+    return lower_models(models, overrides,
+                        {{arguments.externals.begin(), arguments.externals.end()},
+                         target.soc,
+                         arguments.allows_fallback},
+                        &files);
+  };
   if (arguments.emit == "pack") {
     PackWriter pack = compile(entries, options);
     if (!arguments.depfile.empty()) write_depfile(arguments.depfile, arguments.output, files);
@@ -125,6 +145,13 @@ void add_compile(CLI::App& program) {
              "Fix or bound the dims of an input");
   repeatable("--const", arguments->constants, "INPUT=FILE",
              "Make an input a constant, from a .npy or .pb file");
+  repeatable("--external", arguments->externals, "OP", "Leave an op to the application");
+  command.add_flag("--allow-fallback", arguments->allows_fallback,
+                   "For an Ascend target, run ops with no TBE kernel on the CPU");
+  command
+      .add_option("--streams", arguments->options.streams,
+                  "Streams to spread independent branches over")
+      ->check(CLI::Range(int64_t{1}, max_streams));
   command
       .add_option("--max-arena", arguments->options.max_arena, "Fail if the arena needs more bytes")
       ->check(CLI::NonNegativeNumber);

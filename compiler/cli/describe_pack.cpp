@@ -1,6 +1,6 @@
 #include "compiler/cli/describe_pack.h"
 
-#include "compiler/cli/session.h"
+#include "compiler/cli/runner.h"
 #include "packer/error.h"
 #include "packer/pack_reader.h"
 
@@ -56,6 +56,7 @@ class VariantDescriber {
     for (const auto& kernel : variant_.kernels) kernels.push_back(describe(*kernel));
     return {{"target", variant_.target},
             {"arena_bytes", bound_of(variant_.arena_bytes.get())},
+            {"host_arena_bytes", bound_of(variant_.host_arena_bytes.get())},
             {"arena_alignment", variant_.arena_alignment},
             {"stack_bytes", variant_.stack_bytes},
             {"code_bytes", index.segments.at(variant_.code_segment).size()},
@@ -75,6 +76,7 @@ class VariantDescriber {
     };
     const size_t workspaces = size_t{kernel.input_count} + kernel.output_count;
     return {{"name", kernel.name},
+            {"kind", schema::EnumNameKernelKind(kernel.kind)},
             {"block_dim", bound_of(kernel.block_dim.get())},
             {"input_sizes", sizes(0, kernel.input_count)},
             {"output_sizes", sizes(kernel.input_count, workspaces)},
@@ -116,8 +118,8 @@ class VariantDescriber {
 }  // namespace
 
 Json describe_pack(const std::string& path) {
-  const Module module = open_module(path, false);
-  const kpack_pack* pack = kpack_module_pack(module.get());
+  const runtime::Pack opened = about(path, [&] { return runtime::Pack(path); });
+  const kpack_pack* pack = kpack_module_pack(opened.module());
   const schema::IndexT index = within(path, [&] {
     return read_index({reinterpret_cast<const std::byte*>(pack->bytes), kpack_pack_size(pack)});
   });

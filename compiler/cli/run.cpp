@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "compiler/cli/run_options.h"
-#include "compiler/cli/session.h"
+
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/frontend/tensor_file.h"
 #include "packer/error.h"
@@ -31,12 +31,11 @@ void print(const std::string& name, const Array& array) {
 }
 
 void run(const Arguments& arguments) {
-  const Module module = open_module(arguments.pack, true);
-  const auto outputs = within(arguments.pack, [&] {
-    Session session(module.get(), arguments.entry, arguments.threads);
-    session.bind(session.read_inputs(arguments.inputs));
-    session.run();
-    return session.outputs();
+  const auto outputs = about(arguments.pack, [&] {
+    Runner runner(arguments);
+    runner.bind(runner.read_inputs(arguments.inputs));
+    runner.session().run();
+    return runner.outputs();
   });
   if (!arguments.folder.empty()) std::filesystem::create_directories(arguments.folder);
   for (size_t i = 0; const auto& [name, array] : outputs) {
@@ -56,7 +55,7 @@ void run(const Arguments& arguments) {
 void add_run(CLI::App& program) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App& command = *program.add_subcommand("run", "Verify a pack, and run one entry");
-  arguments->add_to(command);
+  add_run_options(command, *arguments);
   command.add_option("--output-dir", arguments->folder,
                      "Where to write output_0.npy and so on; without it, outputs are printed");
   command.add_option("--output-format", arguments->format, "NumPy files or ONNX tensors")

@@ -1,24 +1,30 @@
 #pragma once
 
 #include "compiler/cli/commands.h"
+#include "compiler/cli/runner.h"
 
 namespace kpack::cli {
 
-/// What `run` and `bench` both take.
-struct RunOptions {
-  std::string pack;
-  std::string entry;
-  std::vector<std::string> inputs;
-  unsigned threads = 1;
-
-  void add_to(CLI::App& command) {
-    command.add_option("pack", pack, "The pack")->required();
-    command.add_option("--entry", entry, "The entry, if there are several");
-    command.add_option("--input", inputs, "A .npy or .pb file; in the entry's order if unnamed")
-        ->type_name("[NAME=]FILE");
-    command.add_option("--threads", threads, "Threads that share each kernel")
-        ->check(CLI::Range(1, 1024));
-  }
-};
+inline void add_run_options(CLI::App& command, RunOptions& options) {
+  command.add_option("pack", options.pack, "The pack")->required();
+  command.add_option("--entry", options.entry, "The entry, if there are several");
+  command
+      .add_option("--input", options.inputs, "A .npy or .pb file; in the entry's order if unnamed")
+      ->type_name("[NAME=]FILE");
+  command.add_option("--threads", options.threads, "Threads that share each kernel")
+      ->check(CLI::Range(1, 1024));
+  command
+      .add_option("--device", options.device,
+                  "Where to run; the CPU if the entry has a variant for it")
+      ->type_name("cpu|ascend[:N]")
+      ->check([](const std::string& name) {
+        const bool is_numbered = name.starts_with("ascend:") && name.size() > 7 &&
+                                 name.size() < 12 &&
+                                 name.find_first_not_of("0123456789", 7) == std::string::npos;
+        return name == "cpu" || name == "ascend" || is_numbered
+                   ? ""
+                   : "expected cpu, ascend or ascend:N";
+      });
+}
 
 }  // namespace kpack::cli

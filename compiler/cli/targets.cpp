@@ -11,6 +11,8 @@ void add_targets(CLI::App& program) {
       fmt::print("{:14} this machine: {}\n", "native", native->name);
     for (const Target& target : all_targets())
       fmt::print("{:14} {}\n", target.name, target.summary);
+    fmt::print("{:14} {}\n", "ascend:SOC",
+               "TBE binaries for an Ascend SoC, such as ascend:Ascend310");
   });
 }
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "compiler/cli/commands.h"
-#include "compiler/cli/session.h"
+#include "compiler/cli/runner.h"
 
 namespace kpack::cli {
 
@@ -11,7 +11,7 @@ void add_verify(CLI::App& program) {
       *program.add_subcommand("verify", "Check every byte of a pack against its checksums");
   command.add_option("pack", *path, "The pack")->required();
   command.callback([path] {
-    open_module(*path, true);
+    about(*path, [&] { runtime::Pack(*path).verify(); });
     fmt::print("{}: intact\n", *path);
   });
 }

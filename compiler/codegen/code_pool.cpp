@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/backend.h"
-#include "packer/flat_image.h"
+#include "packer/pack_writer.h"
 
 namespace kpack {
 namespace {
@@ -17,50 +17,65 @@ std::string symbol_of(size_t kernel) { return fmt::format("kernel_{}", kernel); 
 
 uint32_t CodePool::add(Kernel kernel) {
   const auto [entry, is_new] = numbers_.try_emplace(kernel.text(), kernels_.size());
-  if (is_new) kernels_.push_back(std::move(kernel));
+  if (is_new) kernels_.emplace_back(std::move(kernel));
+  return entry->second;
+}
+
+uint32_t CodePool::add(const std::string& object, const std::string& symbol) {
+  const auto [entry, is_new] = numbers_.try_emplace(object + symbol, kernels_.size());
+  if (is_new)
+    kernels_.emplace_back(Prebuilt{link_flat_image({object}, {symbol}, target_.architecture),
+                                   stack_bytes_of(object)});
   return entry->second;
 }
 
 CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
-  std::vector<std::string> objects(kernels_.size());
-  std::vector<std::exception_ptr> failures(kernels_.size());
   llvm::DefaultThreadPool pool(llvm::hardware_concurrency(jobs));
-  std::vector<std::shared_future<void>> done;
+  std::vector<std::shared_future<std::string>> pending;
   std::vector<std::string> symbols;
   for (size_t i = 0; i < kernels_.size(); ++i) {
-    symbols.push_back(symbol_of(i));
-    done.push_back(pool.async([&, i] {
-      try {
-        objects[i] = generate_code(kernels_[i], target_, symbol_of(i), CodeForm::object);
-      } catch (...) {
-        failures[i] = std::current_exception();
-      }
+    const auto* kernel = std::get_if<Kernel>(&kernels_[i]);
+    if (kernel == nullptr) continue;
+    pending.push_back(pool.async([this, kernel, symbol = symbols.emplace_back(symbol_of(i))] {
+      return generate_code(*kernel, target_, symbol, CodeForm::object);
     }));
   }
-  for (size_t i = 0; i < done.size(); ++i) {
-    done[i].wait();
-    if (failures[i]) std::rethrow_exception(failures[i]);
-    if (progress) progress(i + 1, done.size());
+  std::vector<std::string> objects;
+  for (const auto& object : pending) {
+    objects.push_back(object.get());
+    if (progress) progress(objects.size(), pending.size());
   }
 
-  FlatImage image = link_flat_image(objects, symbols);
+  FlatImage image = link_flat_image(objects, symbols, target_.architecture);
   Linked linked{std::move(image.bytes), {}};
-  for (size_t i = 0; i < objects.size(); ++i) {
-    linked.functions.push_back(
-        {image.offsets[i],
-         stack_bytes_of(objects[i]) + static_cast<uint32_t>(target_.call_stack_bytes)});
+  const auto call_bytes = static_cast<uint32_t>(target_.call_stack_bytes);
+  for (size_t next = 0; const auto& kernel : kernels_) {
+    if (const auto* prebuilt = std::get_if<Prebuilt>(&kernel)) {
+      const auto start =
+          static_cast<uint32_t>(round_up(std::ssize(linked.image), segment_alignment));
+      linked.image.resize(start);
+      linked.image.insert(linked.image.end(), prebuilt->image.bytes.begin(),
+                          prebuilt->image.bytes.end());
+      linked.functions.push_back(
+          {start + prebuilt->image.offsets[0], prebuilt->stack_bytes + call_bytes});
+    } else {
+      linked.functions.push_back({image.offsets[next], stack_bytes_of(objects[next]) + call_bytes});
+      ++next;
+    }
   }
   return linked;
 }
 
 std::string CodePool::list(uint32_t kernel, const std::string& title, Listing listing) const {
+  const auto* generated = std::get_if<Kernel>(&kernels_[kernel]);
+  if (generated == nullptr) return {};
   std::string heading =
       fmt::format("{} for {}, first used by {}", symbol_of(kernel), target_.name, title);
   std::ranges::replace_if(heading, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-  if (listing == Listing::loops) return fmt::format("# {}\n{}\n", heading, kernels_[kernel].text());
+  if (listing == Listing::loops) return fmt::format("# {}\n{}\n", heading, generated->text());
   const bool is_ir = listing == Listing::llvm_ir;
   return fmt::format("{} {}\n{}\n", is_ir ? ';' : '#', heading,
-                     generate_code(kernels_[kernel], target_, symbol_of(kernel),
+                     generate_code(*generated, target_, symbol_of(kernel),
                                    is_ir ? CodeForm::llvm_ir : CodeForm::assembly));
 }
 

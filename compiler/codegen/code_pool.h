@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/target.h"
 #include "compiler/ir/kernel.h"
+#include "packer/flat_image.h"
 
 namespace kpack {
 
@@ -30,6 +31,8 @@ class CodePool {
 
   /// Gives the kernel's number, which is that of an equal kernel if there is one.
   uint32_t add(Kernel kernel);
+  /// The same for a function of the user's own object, which is linked apart from all else.
+  uint32_t add(const std::string& object, const std::string& symbol);
 
   /// Compiles on `jobs` threads, 0 meaning one per core.
   Linked link(unsigned jobs, const Progress& progress) const;
@@ -38,7 +41,12 @@ class CodePool {
 
  private:
   Target target_;
-  std::vector<Kernel> kernels_;
+  struct Prebuilt {
+    FlatImage image;
+    uint32_t stack_bytes;
+  };
+
+  std::vector<std::variant<Kernel, Prebuilt>> kernels_;
   std::map<std::string, uint32_t> numbers_;
 };
 

@@ -17,6 +17,8 @@ struct Target {
   // What the pack records, and the runtime matches against the processor.
   kpack_architecture architecture = KPACK_X86_64;
   uint64_t features = 0;
+  /// An Ascend SoC. All the rest then describes its host, for ops that fall back to the CPU.
+  std::string soc;
 
   // What LLVM is told.
   std::string triple;

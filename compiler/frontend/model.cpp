@@ -6,6 +6,7 @@
 #include "compiler/frontend/singleop.h"
 #include "packer/error.h"
 #include "packer/files.h"
+#include "packer/json_reader.h"
 
 namespace kpack {
 
@@ -21,7 +22,7 @@ std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files
   files.push_back(path);
   std::string contents = read_file(path, extension == ".json" ? max_json_bytes : max_file_bytes);
   std::vector<Model> models = within(path.string(), [&] {
-    return extension == ".json" ? read_singleop(contents)
+    return extension == ".json" ? read_singleop(contents, path.parent_path())
                                 : std::vector{read_onnx(std::move(contents), path, files)};
   });
   for (Model& model : models) model.source = path.string();

@@ -8,12 +8,14 @@
 #include <variant>
 
 #include "compiler/ir/array.h"
+#include "packer/tbe_import.h"
 
 namespace kpack {
 
 /// Far above what any real model needs; they make a runaway file fail quickly.
 inline constexpr size_t max_nodes = 200'000;
 inline constexpr int max_nesting = 24;
+inline constexpr int64_t max_streams = 64;
 
 /// A fixed dim has low == high.
 struct DimSpec {
@@ -52,6 +54,16 @@ enum class Dialect : uint8_t {
   custom,
 };
 
+/// What the keys that kpack adds to an op's JSON say.
+struct Binding {
+  std::optional<size_t> stream;
+  std::filesystem::path tbe;
+  TbeUse tbe_use;
+  std::filesystem::path cpu_object;
+  PrebuiltKernel cpu_kernel;
+  std::string json;  ///< The op as it was written, for the vendor's compiler.
+};
+
 struct Node {
   Dialect dialect = Dialect::onnx;
   std::string type;
@@ -60,6 +72,7 @@ struct Node {
   std::vector<std::string> inputs;  ///< An empty name is an absent tensor.
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes;
+  Binding binding;
 };
 
 struct ModelGraph {
@@ -76,9 +89,6 @@ struct Model {
   std::string source;  ///< The file, as the user named it.
   ModelGraph graph;
 };
-
-/// Every file that was read, for a depfile.
-using FileLog = std::vector<std::filesystem::path>;
 
 /// Chooses the front end by the file's extension.
 std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files);

@@ -6,7 +6,8 @@
 #include <set>
 
 #include "compiler/frontend/ascend_names.h"
-#include "compiler/frontend/json_reader.h"
+#include "compiler/frontend/binding.h"
+#include "packer/json_reader.h"
 
 namespace kpack {
 namespace {
@@ -220,7 +221,7 @@ class GraphBuilder {
 
 }  // namespace
 
-std::vector<Model> read_singleop(const std::string& text) {
+std::vector<Model> read_singleop(const std::string& text, const std::filesystem::path& folder) {
   const Json file = parse_json(text);
   if (!file.is_array() || file.empty())
     throw Error("expected a list of one or more ops, but found {:.40}", file.dump());
@@ -238,6 +239,7 @@ std::vector<Model> read_singleop(const std::string& text) {
     node.label = fmt::format("op {} ({})", index, node.type);
     within(node.label, [&] {
       if (node.type.empty()) throw Error("\"op\" is empty");
+      node.binding = read_binding(json, folder);
       Operation op = read_operation(json, node);
       const auto graph = json_field<std::string>(json, "graph", "");
       const size_t model =

@@ -225,7 +225,14 @@ std::vector<Tensor> tensors_of(const std::vector<Tensor>& roots) {
 std::vector<Tensor> roots_of(const Graph& graph) {
   std::vector<Tensor> roots = graph.outputs;
   for (const Report& report : graph.reports) roots.push_back(report.value);
+  for (const Pin& pin : graph.pins) roots.push_back(pin.result);
   return roots;
+}
+
+void replace_roots(Graph& graph, const std::function<Tensor(const Tensor&)>& replacement) {
+  for (Tensor& output : graph.outputs) output = replacement(output);
+  for (Report& report : graph.reports) report.value = replacement(report.value);
+  for (Pin& pin : graph.pins) pin.result = replacement(pin.result);
 }
 
 std::vector<Tensor> tensors_of(const Graph& graph) { return tensors_of(roots_of(graph)); }
@@ -256,8 +263,7 @@ Graph rewrite_graph(Graph graph,
   std::map<Tensor, Tensor> rebuilt;
   const auto now = [&](const Tensor& old) { return rebuilt.at(old); };
   for (const Tensor& old : tensors_of(graph)) rebuilt[old] = rule(old, with_operands(old, now));
-  for (Tensor& output : graph.outputs) output = now(output);
-  for (Report& report : graph.reports) report.value = now(report.value);
+  replace_roots(graph, now);
   return graph;
 }
 

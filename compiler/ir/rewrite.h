@@ -66,8 +66,9 @@ Expr element_of(const Compute& compute, const Index& index);
 std::vector<Tensor> tensors_of(const std::vector<Tensor>& roots);
 std::vector<Tensor> tensors_of(const Graph& graph);
 
-/// The outputs, and the values of the reports.
+/// The outputs, and the tensors of the reports and the pins.
 std::vector<Tensor> roots_of(const Graph& graph);
+void replace_roots(Graph& graph, const std::function<Tensor(const Tensor&)>& replacement);
 
 /// A Compute like `tensor`, with another body.
 Tensor with_body(const Tensor& tensor, Expr body);

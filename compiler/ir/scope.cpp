@@ -96,8 +96,7 @@ Graph Scope::finish_nested(std::vector<Tensor> inputs, std::vector<Tensor> outpu
     captured.push_back(tensor);
     return capture(tensor);
   };
-  for (Tensor& output : graph.outputs) output = enclose(output);
-  for (Report& report : graph.reports) report.value = enclose(report.value);
+  replace_roots(graph, enclose);
   return graph;
 }
 

@@ -22,6 +22,8 @@ class Scope {
   void add(Guard guard);
   void add(Report report) { graph_.reports.push_back(std::move(report)); }
 
+  void add(Pin pin) { graph_.pins.push_back(std::move(pin)); }
+
   Graph finish(std::vector<Tensor> inputs, std::vector<Tensor> outputs);
 
   /// Finishes the body of a branch or loop. Each run-time tensor from outside the scope that it

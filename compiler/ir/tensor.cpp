@@ -104,6 +104,7 @@ Tensor make_tensor(DType dtype, Shape shape, Definition definition, std::vector<
       std::holds_alternative<Local>(node.definition) ||
       std::holds_alternative<Branch>(node.definition) ||
       std::holds_alternative<Loop>(node.definition) ||
+      std::holds_alternative<Foreign>(node.definition) ||
       std::ranges::any_of(node.operands, [](const Tensor& t) { return t->reads_input; });
   node.is_constant =
       !node.reads_input && node.dims.empty() &&

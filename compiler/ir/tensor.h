@@ -8,6 +8,11 @@
 
 namespace kpack {
 
+struct PrebuiltKernel;
+namespace schema {
+struct OpT;
+}
+
 inline constexpr int max_rank = 16;
 
 /// One Dim per axis.
@@ -97,12 +102,20 @@ struct Report {
   std::string message;  ///< Names the op and the quantity, for a value outside the bounds.
 };
 
+/// Keeps an op's result, and runs the op's kernels on one stream.
+struct Pin {
+  Tensor result;
+  std::string origin;
+  size_t stream;
+};
+
 /// A closed computation: it reads nothing but its inputs, constants and dims.
 struct Graph {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<Guard> guards;
   std::vector<Report> reports;  ///< Each may rely on those before it.
+  std::vector<Pin> pins;
 };
 
 /// Memory that something else fills.
@@ -116,7 +129,7 @@ struct Compute {
   Expr body;
 };
 
-// The next three have several results and no value of their own; a Result picks one.
+// The next four have several results and no value of their own; a Result picks one.
 
 /// Sequential code. Its operands give a value to each of `inputs`, then to the first `outputs`.
 struct Procedure {
@@ -141,12 +154,19 @@ struct Loop {
   Graph body;
 };
 
+/// A kernel that kpack does not generate.
+struct Foreign {
+  std::shared_ptr<const PrebuiltKernel> kernel;
+  std::shared_ptr<const schema::OpT> op;
+  std::vector<Tensor> outputs;
+};
+
 struct Result {
   size_t index;
 };
 
 using Definition =
-    std::variant<Placeholder, Local, Array, Compute, Procedure, Branch, Loop, Result>;
+    std::variant<Placeholder, Local, Array, Compute, Procedure, Branch, Loop, Foreign, Result>;
 
 struct TensorNode {
   DType dtype = DType::none;

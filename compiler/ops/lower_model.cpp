@@ -6,7 +6,9 @@
 
 #include "compiler/ir/print.h"
 #include "compiler/ops/entry_inputs.h"
+#include "compiler/ops/foreign.h"
 #include "compiler/ops/library.h"
+#include "compiler/ops/op_record.h"
 
 namespace kpack {
 namespace {
@@ -14,9 +16,18 @@ namespace {
 /// Before this, ONNX ops broadcast by other rules.
 constexpr int64_t oldest_opset = 7;
 
-void find_unsupported(const ModelGraph& graph, const std::string& source,
-                      std::set<std::string>& types, std::vector<std::string>& lines) {
+/// What all graphs of an entry share.
+struct Context {
+  const Placement& placement;
+  FileLog& files;
+  Symbols symbols;
+};
+
+void find_unsupported(const ModelGraph& graph, const Placement& placement,
+                      const std::string& source, std::set<std::string>& types,
+                      std::vector<std::string>& lines) {
   for (const Node& node : graph.nodes) {
+    if (is_foreign(node, placement)) continue;
     if (node.dialect != Dialect::function &&
         OpTable::builtin().find(node.dialect, node.type) == nullptr &&
         types.insert(node.type).second) {
@@ -24,7 +35,7 @@ void find_unsupported(const ModelGraph& graph, const std::string& source,
     }
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* body = std::get_if<std::shared_ptr<const ModelGraph>>(&attribute))
-        find_unsupported(**body, source, types, lines);
+        find_unsupported(**body, placement, source, types, lines);
     }
   }
 }
@@ -33,8 +44,8 @@ void find_unsupported(const ModelGraph& graph, const std::string& source,
 /// nodes may come in any order.
 class Environment : public Surroundings {
  public:
-  Environment(const ModelGraph& graph, const Symbols& symbols, Environment* outer)
-      : graph_(graph), symbols_(symbols), outer_(outer) {
+  Environment(const ModelGraph& graph, const Context& context, Environment* outer)
+      : graph_(graph), context_(context), outer_(outer) {
     for (const Node& node : graph.nodes) {
       for (const std::string& output : node.outputs) {
         if (!output.empty() && !producers_.emplace(output, &node).second)
@@ -64,15 +75,18 @@ class Environment : public Surroundings {
 
   std::optional<Dim> bound_of(const DimSpec& dim) const override {
     if (dim.high) return *dim.high;
-    return symbols_.contains(dim.name) ? std::optional(symbols_.at(dim.name)) : std::nullopt;
+    return context_.symbols.contains(dim.name) ? std::optional(context_.symbols.at(dim.name))
+                                               : std::nullopt;
   }
 
   Tensors lower(const ModelGraph& subgraph, const Tensors& inputs) override {
     const std::string origin = Scope::origin();
-    Tensors outputs = Environment(subgraph, symbols_, this).run(inputs);
+    Tensors outputs = Environment(subgraph, context_, this).run(inputs);
     Scope::current().set_origin(origin);
     return outputs;
   }
+
+  std::shared_ptr<const schema::OpT> single_op;  ///< Set by `run`, if the graph is one Ascend op.
 
  private:
   /// The names that a node reads, those that its subgraphs take from outside included.
@@ -131,22 +145,43 @@ class Environment : public Surroundings {
       Tensors inputs;
       for (const std::string& name : node.inputs) inputs.push_back(value_of(name));
       while (!inputs.empty() && !inputs.back()) inputs.pop_back();
-      const Tensors results = node.dialect == Dialect::ascend
-                                  ? apply_ascend(node, std::move(inputs))
-                                  : apply(node, std::move(inputs));
+      const Call call(node, inputs, *this);
+      const Tensors results = is_foreign(node, context_.placement) ? apply_foreign(node, call)
+                                                                   : apply_builtin(node, inputs);
+      if (node.dialect == Dialect::ascend && graph_.nodes.size() == 1) {
+        single_op =
+            record_op(node, call,
+                      {results.begin(),
+                       results.begin() + std::min(std::ssize(results), std::ssize(node.outputs))});
+      }
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i].empty()) continue;
         if (i >= results.size())
           throw Error("it has {} outputs, but {} are listed", results.size(), node.outputs.size());
         values_[node.outputs[i]] = results[i];
+        if (node.binding.stream)
+          Scope::current().add(Pin{results[i], node.label, *node.binding.stream});
       }
     });
+  }
+
+  Tensors apply_builtin(const Node& node, const Tensors& inputs) {
+    return node.dialect == Dialect::ascend ? apply_ascend(node, inputs) : apply(node, inputs);
+  }
+
+  /// Ascend's descriptions are an op's signature. An ONNX op may rely on the built-in shape rule.
+  Tensors apply_foreign(const Node& node, const Call& call) {
+    const bool has_rule = node.dialect == Dialect::function ||
+                          (node.dialect == Dialect::onnx &&
+                           OpTable::builtin().find(node.dialect, node.type) != nullptr);
+    return lower_foreign(node, call, has_rule ? apply(node, call.inputs()) : Tensors(),
+                         context_.placement, context_.files);
   }
 
   Tensors apply(const Node& node, Tensors inputs) {
     const Call call(node, std::move(inputs), *this);
     if (node.dialect == Dialect::function)
-      return Environment(call.graph("body"), symbols_, nullptr).run(call.inputs());
+      return Environment(call.graph("body"), context_, nullptr).run(call.inputs());
     if (node.dialect == Dialect::onnx && node.opset < oldest_opset && call.has("broadcast") &&
         call.has("axis")) {
       throw Error("broadcasting along an axis is from before opset {}, and is not supported",
@@ -196,20 +231,20 @@ class Environment : public Surroundings {
   }
 
   const ModelGraph& graph_;
-  const Symbols& symbols_;
+  const Context& context_;
   Environment* outer_;
   std::map<std::string, const Node*> producers_;
   std::map<std::string, Tensor> values_;
 };
 
-Entry lower_model(const Model& model, InputMaker& maker) {
+Entry lower_model(const Model& model, InputMaker& maker, Context context) {
   Scope scope;
-  Symbols symbols;
-  const Tensors inputs = maker.make(model.graph, symbols);
-  Tensors outputs = Environment(model.graph, symbols, nullptr).run(inputs);
+  const Tensors inputs = maker.make(model.graph, context.symbols);
+  Environment environment(model.graph, context, nullptr);
+  Tensors outputs = environment.run(inputs);
   if (outputs.empty()) throw Error("the graph has no outputs");
 
-  Entry entry{model.name, {}, {}, model.graph.outputs};
+  Entry entry{model.name, {}, {}, model.graph.outputs, environment.single_op};
   Tensors bound;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].as<Placeholder>() == nullptr) continue;
@@ -222,18 +257,23 @@ Entry lower_model(const Model& model, InputMaker& maker) {
 
 }  // namespace
 
-std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides) {
+std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides,
+                                const Placement& placement, FileLog* files) {
   std::set<std::string> types;
   std::vector<std::string> lines;
-  for (const Model& model : models) find_unsupported(model.graph, model.source, types, lines);
+  for (const Model& model : models)
+    find_unsupported(model.graph, placement, model.source, types, lines);
   if (!lines.empty())
     throw Error("{}\n  `kpack ops` lists the supported ops", fmt::join(lines, "\n"));
 
   InputMaker maker(overrides);
+  FileLog unwanted;
   std::vector<Entry> entries;
   entries.reserve(models.size());
   for (const Model& model : models)
-    entries.push_back(within(model.source, [&] { return lower_model(model, maker); }));
+    entries.push_back(within(model.source, [&] {
+      return lower_model(model, maker, {placement, files != nullptr ? *files : unwanted, {}});
+    }));
   maker.check_all_used();
   return entries;
 }

@@ -14,8 +14,17 @@ struct InputOverrides {
   std::map<std::string, Array> constants;
 };
 
+/// Which ops get no generated kernel.
+struct Placement {
+  std::set<std::string> externals;  ///< Op types that the application implements.
+  std::string soc;                  ///< If set, ops go to TBE kernels for this SoC.
+  bool allows_fallback = false;     ///< An op that has none may run on the CPU.
+};
+
 /// Turns each model into tensor expressions, by the definitions of its ops. One Error reports
 /// every unsupported op, and an override that matches nothing is an Error too.
-std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides);
+std::vector<Entry> lower_models(const std::vector<Model>& models,
+                                const InputOverrides& overrides = {},
+                                const Placement& placement = {}, FileLog* files = nullptr);
 
 }  // namespace kpack

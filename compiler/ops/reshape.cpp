@@ -41,6 +41,8 @@ Shape target_shape(const Call& op, const Shape& input, std::vector<Expr> wanted,
   Expr others(Dim(1));
   for (const Expr& dim : wanted) others = others * select(equal(dim, -1), 1, dim);
   const Dim divisor = to_dim(others);
+  if (divisor == 0 && std::ranges::any_of(wanted, [](const Expr& dim) { return dim.is_value(-1); }))
+    throw Error("-1 is ambiguous in a shape whose other dims multiply to 0");
   const Expr rest =
       divisor.reads_data() ? Expr(volume(input)) / others : Expr(volume(input) / divisor);
   for (Expr& dim : wanted) dim = select(equal(dim, -1), rest, dim);

@@ -87,8 +87,7 @@ Graph choose_layouts(Graph graph) {
                     Compute{permuted(compute->axes, order), body}, {}, tensor->origin);
     orders[tensor] = std::move(order);
   }
-  for (Tensor& output : graph.outputs) output = rebuilt.at(output);
-  for (Report& report : graph.reports) report.value = rebuilt.at(report.value);
+  replace_roots(graph, [&](const Tensor& root) { return rebuilt.at(root); });
   return graph;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/plan_arena.h"
 #include "packer/error.h"
+#include "packer/prebuilt_kernel.h"
 
 namespace kpack {
 namespace {
@@ -23,17 +24,21 @@ std::vector<Var> symbols_of(const Graph& graph) {
 
 class VariantWriter {
  public:
-  VariantWriter(const Entry& entry, Plan& plan, CodePool& code, ConstantPool& constants)
+  VariantWriter(const Entry& entry, Plan& plan, const Pools& pools)
       : entry_(entry),
         plan_(plan),
-        code_(code),
-        constants_(constants),
+        code_(pools.code),
+        constants_(pools.constants),
+        pack_(pools.pack),
         program_(symbols_of(entry.graph)) {}
 
   schema::VariantT write(std::optional<int64_t> max_arena) {
     write_signature();
     for (const Guard& guard : plan_.guards) program_.check(guard);
-    arena_ = plan_arena(plan_, program_);
+    arena_ = plan_arena(plan_, Space::arena, program_);
+    host_arena_ = plan_arena(plan_, Space::host_arena, program_);
+    variant_.host_arena_bytes =
+        std::make_unique<schema::Size>(DimProgram::size_of(host_arena_.bytes, host_arena_.bytes));
     if (max_arena) check_arena(*max_arena);
     variant_.arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
@@ -45,14 +50,18 @@ class VariantWriter {
     // The last phase is never skipped, so it leaves the shapes of the outputs behind.
     for (size_t i = 0; i < plan_.output_count; ++i) use(plan_.input_count + i);
     program_.finish(variant_);
+    if (variant_.soc.empty() ||
+        std::ranges::count(variant_.kernels, schema::KernelKind::cpu, &schema::KernelT::kind) > 0) {
+      variant_.architecture = code_.target().architecture;
+      variant_.features = code_.target().features;
+    }
     return std::move(variant_);
   }
 
  private:
   void write_signature() {
     variant_.target = code_.target().name;
-    variant_.architecture = code_.target().architecture;
-    variant_.features = code_.target().features;
+    variant_.soc = code_.target().soc;
     variant_.input_names = entry_.input_names;
     variant_.output_names = entry_.output_names;
     for (const Var& symbol : symbols_of(entry_.graph)) {
@@ -86,7 +95,8 @@ class VariantWriter {
   schema::Size offset_of(size_t index) {
     const Buffer& buffer = plan_.buffers[index];
     const Buffer& whole = plan_.buffers[plan_.whole_of(index)];
-    DimProgram::Value start = arena_.offsets[plan_.whole_of(index)];
+    DimProgram::Value start =
+        (whole.space == Space::host_arena ? host_arena_ : arena_).offsets[plan_.whole_of(index)];
     if (whole.space == Space::constants)
       start = program_.value_of(static_cast<int64_t>(add_constant(whole.values)));
     if (whole.space == Space::slots)
@@ -123,8 +133,7 @@ class VariantWriter {
     return index;
   }
 
-  uint32_t write_kernel(Task& task) {
-    Kernel& kernel = task.kernel;
+  void write_generated(Kernel kernel, schema::KernelT& record) {
     VarSet vars;
     visit(kernel.body, [&](const Expr& x) {
       vars.add(x->vars);
@@ -135,21 +144,37 @@ class VariantWriter {
       if (var->kind != Atom::Kind::index) kernel.dim_slots.emplace_back(var, program_.slot_of(var));
     }
 
-    auto record = std::make_unique<schema::KernelT>();
-    record->name = task.name;
-    record->input_count = narrow(task.reads.size());
-    record->output_count = narrow(task.writes.size());
-    for (const size_t buffer : task.reads) record->arguments.push_back(use(buffer));
-    for (const size_t buffer : task.writes) record->arguments.push_back(use(buffer));
     for (const Tensor& weights : kernel.constants)
-      record->constant_offsets.push_back(add_constant(weights));
-    record->block_dim = std::make_unique<schema::Size>(program_.size_of(kernel.block_dim));
+      record.constant_offsets.push_back(add_constant(weights));
+    record.block_dim = std::make_unique<schema::Size>(program_.size_of(kernel.block_dim));
     const auto operations = program_.value_of(capacity_of(kernel.operations).value_or(0));
-    record->operations =
-        std::make_unique<schema::Size>(DimProgram::size_of(operations, operations));
-    record->failures = kernel.failures;
-    record->code_offset = code_.add(std::move(kernel));
-    variant_.kernels.push_back(std::move(record));
+    record.operations = std::make_unique<schema::Size>(DimProgram::size_of(operations, operations));
+    record.failures = kernel.failures;
+    record.code_offset = code_.add(std::move(kernel));
+  }
+
+  void write_foreign(const Foreign& foreign, schema::KernelT& record) {
+    foreign.kernel->describe(record, pack_);
+    record.output_count = narrow(foreign.outputs.size());
+    record.op = std::make_unique<schema::OpT>(*foreign.op);
+    record.operations = std::make_unique<schema::Size>(0, -1, -1);
+    if (record.kind != schema::KernelKind::cpu) return;
+    record.code_offset = within(
+        record.name, [&] { return code_.add(foreign.kernel->binary, foreign.kernel->symbol); });
+  }
+
+  uint32_t write_kernel(Task& task) {
+    schema::KernelT& record = *variant_.kernels.emplace_back(std::make_unique<schema::KernelT>());
+    record.name = task.name;
+    record.input_count = narrow(task.reads.size());
+    record.output_count = narrow(task.writes.size());
+    for (const size_t buffer : task.reads) record.arguments.push_back(use(buffer));
+    for (const size_t buffer : task.writes) record.arguments.push_back(use(buffer));
+    if (task.foreign.kernel) {
+      write_foreign(task.foreign, record);
+    } else {
+      write_generated(std::move(task.kernel), record);
+    }
     return narrow(variant_.kernels.size() - 1);
   }
 
@@ -165,7 +190,7 @@ class VariantWriter {
       if (task.kind == StepKind::launch) first = write_kernel(task);
       if (task.kind == StepKind::memcpy || task.kind == StepKind::memset)
         first = use(task.writes[0]);
-      const uint32_t second = task.kind == StepKind::memcpy ? use(task.reads[0]) : 0;
+      const uint32_t second = task.kind == StepKind::memcpy ? use(task.reads[0]) : task.pattern;
       variant_.steps.emplace_back(task.kind, static_cast<uint16_t>(task.stream), first, second);
     }
   }
@@ -174,17 +199,19 @@ class VariantWriter {
   Plan& plan_;
   CodePool& code_;
   ConstantPool& constants_;
+  PackWriter& pack_;
   DimProgram program_;
   Arena arena_;
+  Arena host_arena_;
   std::map<size_t, uint32_t> records_;
   schema::VariantT variant_;
 };
 
 }  // namespace
 
-schema::VariantT describe_variant(const Entry& entry, Plan plan, CodePool& code,
-                                  ConstantPool& constants, std::optional<int64_t> max_arena) {
-  return VariantWriter(entry, plan, code, constants).write(max_arena);
+schema::VariantT describe_variant(const Entry& entry, Plan plan, const Pools& pools,
+                                  std::optional<int64_t> max_arena) {
+  return VariantWriter(entry, plan, pools).write(max_arena);
 }
 
 }  // namespace kpack

@@ -60,6 +60,34 @@ bool repeats(const Read& read, const Tensor& tensor) {
   return !one_to_one && reads > static_cast<double>(estimate(tensor.size()));
 }
 
+bool depends_on(const Tensor& tensor, const Tensor& source, std::set<Tensor>& seen) {
+  if (tensor < source || !seen.insert(tensor).second) return false;
+  return tensor == source || std::ranges::any_of(tensor->operands, [&](const Tensor& operand) {
+           return depends_on(operand, source, seen);
+         });
+}
+
+/// The results of other ops that `join` reads, if there are several and none needs another.
+std::vector<Tensor> branches_into(const Tensor& join) {
+  std::set<Tensor> sources;
+  for (Tensor source : join->operands) {
+    while (source.as<Compute>() != nullptr && is_view(source.as<Compute>()->body) &&
+           !source->operands.empty())
+      source = source->operands[0];
+    if (source->reads_input && !source->operands.empty() && source->origin != join->origin)
+      sources.insert(source);
+  }
+  std::vector<Tensor> branches;
+  for (const Tensor& source : sources) {
+    std::set<Tensor> seen;
+    if (std::ranges::none_of(sources, [&](const Tensor& other) {
+          return other != source && depends_on(other, source, seen);
+        }))
+      branches.push_back(source);
+  }
+  return branches.size() > 1 ? branches : std::vector<Tensor>();
+}
+
 /// The op that does the most in full, and the types of the others: `Conv "stem" + Add + Relu`.
 std::string name_for(const std::set<Tensor>& sources) {
   constexpr size_t longest = 96;
@@ -80,9 +108,12 @@ std::string name_for(const std::set<Tensor>& sources) {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) {
+  Fuser(const Graph& graph, bool keeps_branches) {
     for (const Tensor& root : roots_of(graph)) stored_.insert(root);
     const std::vector<Tensor> order = tensors_of(graph);
+    for (const Tensor& tensor : keeps_branches ? order : std::vector<Tensor>()) {
+      for (const Tensor& branch : branches_into(tensor)) stored_.insert(branch);
+    }
     for (auto tensor = order.rbegin(); tensor != order.rend(); ++tensor) decide(*tensor);
   }
 
@@ -204,8 +235,8 @@ class Fuser {
 
 }  // namespace
 
-Graph fuse(Graph graph) {
-  const Fuser fuser(graph);
+Graph fuse(Graph graph, bool keeps_branches) {
+  const Fuser fuser(graph, keeps_branches);
   std::map<Tensor, Tensor> rebuilt;
   FingerprintMap<Expr> elements;
   std::set<Tensor> sources;
@@ -240,8 +271,7 @@ Graph fuse(Graph graph) {
     rebuilt[tensor] = rebuilt[fused] = fused;
     elements.clear();
   }
-  for (Tensor& output : graph.outputs) output = rebuilt.at(output);
-  for (Report& report : graph.reports) report.value = rebuilt.at(report.value);
+  replace_roots(graph, [&](const Tensor& root) { return rebuilt.at(root); });
   return graph;
 }
 

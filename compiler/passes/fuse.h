@@ -8,6 +8,9 @@ namespace kpack {
 /// A view (a slice, transpose, reshape, broadcast or padding) goes into all its readers. Anything
 /// else goes only where each element would still be computed once. Each Compute that is left
 /// becomes one kernel.
-Graph fuse(Graph graph);
+///
+/// With `keeps_branches`, independent branches stay out of the op that joins them, so that each can
+/// have a stream.
+Graph fuse(Graph graph, bool keeps_branches);
 
 }  // namespace kpack

@@ -1,6 +1,7 @@
 #include "compiler/passes/pipeline.h"
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/assign_streams.h"
 #include "compiler/passes/choose_layouts.h"
 #include "compiler/passes/describe_variant.h"
 #include "compiler/passes/fold_constants.h"
@@ -11,70 +12,76 @@
 namespace kpack {
 namespace {
 
-Graph optimise(Graph graph) {
-  graph = fold_constants(std::move(graph));
-  graph = fuse(std::move(graph));
-  graph = choose_layouts(std::move(graph));
-  return graph;
+schema::VariantT lower(const Entry& entry, const CompileOptions& options, const Pools& pools) {
+  const Target& target = pools.code.target();
+  const auto optimise = [&](Graph graph) {
+    graph = fold_constants(std::move(graph));
+    graph = fuse(std::move(graph), options.streams > 1);
+    graph = choose_layouts(std::move(graph));
+    return graph;
+  };
+  return within(entry.name, [&] {
+    Plan plan = sequence(for_each_graph(entry.graph, optimise), target);
+    plan = assign_streams(std::move(plan), options.streams);
+    return describe_variant(entry, std::move(plan), pools, options.max_arena);
+  });
 }
 
-schema::VariantT lower(const Entry& entry, const CompileOptions& options, CodePool& code,
-                       ConstantPool& constants) {
-  return within(entry.name, [&] {
-    Plan plan = sequence(for_each_graph(entry.graph, optimise), code.target());
-    return describe_variant(entry, std::move(plan), code, constants, options.max_arena);
-  });
+void place_code(schema::VariantT& variant, uint32_t segment,
+                const std::vector<CodePool::Function>& functions) {
+  variant.code_segment = segment;
+  for (const auto& kernel : variant.kernels) {
+    if (kernel->kind != schema::KernelKind::cpu) continue;
+    const CodePool::Function& function = functions[kernel->code_offset];
+    kernel->code_offset = function.offset;
+    variant.stack_bytes = std::max(variant.stack_bytes, function.stack_bytes);
+  }
 }
 
 }  // namespace
 
-PackWriter compile(const std::vector<Entry>& entries, const CompileOptions& options) {
+PackWriter compile(const EntrySource& source, const CompileOptions& options) {
   PackWriter pack;
   ConstantPool constants;
-  const auto constants_segment = static_cast<uint32_t>(options.targets.size());
-  std::vector<schema::EntryT> records(entries.size());
+  std::vector<schema::EntryT> records;
   for (const Target& target : options.targets) {
     CodePool code(target);
-    for (size_t i = 0; i < entries.size(); ++i) {
-      records[i].name = entries[i].name;
-      records[i].variants.push_back(
-          std::make_unique<schema::VariantT>(lower(entries[i], options, code, constants)));
+    for (size_t i = 0; const Entry& entry : source(target)) {
+      schema::EntryT& record = i++ < records.size() ? records[i - 1] : records.emplace_back();
+      record.name = entry.name;
+      if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
+      record.variants.push_back(
+          std::make_unique<schema::VariantT>(lower(entry, options, {code, constants, pack})));
     }
-
     CodePool::Linked linked = code.link(options.jobs, options.progress);
-    const uint32_t code_segment =
-        pack.add_segment(schema::SegmentKind::code, std::move(linked.image));
-    for (const schema::EntryT& record : records) {
-      schema::VariantT& variant = *record.variants.back();
-      variant.code_segment = code_segment;
-      variant.constants_segment = constants_segment;
-      for (const auto& kernel : variant.kernels) {
-        const CodePool::Function& function = linked.functions[kernel->code_offset];
-        kernel->code_offset = function.offset;
-        variant.stack_bytes = std::max(variant.stack_bytes, function.stack_bytes);
-      }
-    }
+    const uint32_t segment = pack.add_segment(schema::SegmentKind::code, std::move(linked.image));
+    for (const schema::EntryT& record : records)
+      place_code(*record.variants.back(), segment, linked.functions);
   }
-  pack.add_segment(schema::SegmentKind::constants, constants.take());
-  for (schema::EntryT& record : records) pack.add_entry(std::move(record));
+  const uint32_t segment = pack.add_segment(schema::SegmentKind::constants, constants.take());
+  for (schema::EntryT& record : records) {
+    for (const auto& variant : record.variants) variant->constants_segment = segment;
+    pack.add_entry(std::move(record));
+  }
   return pack;
 }
 
-std::string list_kernels(const std::vector<Entry>& entries, const CompileOptions& options,
+std::string list_kernels(const EntrySource& source, const CompileOptions& options,
                          Listing listing) {
   std::string text;
   for (const Target& target : options.targets) {
     CodePool code(target);
     ConstantPool constants;
-    std::vector<std::string> titles;
-    for (const Entry& entry : entries) {
-      const schema::VariantT variant = lower(entry, options, code, constants);
+    PackWriter pack;
+    std::map<uint32_t, std::string> titles;
+    for (const Entry& entry : source(target)) {
+      const schema::VariantT variant = lower(entry, options, {code, constants, pack});
       for (const auto& kernel : variant.kernels) {
-        if (kernel->code_offset == titles.size())
-          titles.push_back(fmt::format("{}: {}", entry.name, kernel->name));
+        if (kernel->kind == schema::KernelKind::cpu)
+          titles.try_emplace(kernel->code_offset, fmt::format("{}: {}", entry.name, kernel->name));
       }
     }
-    for (uint32_t i = 0; i < titles.size(); ++i) text += code.list(i, titles[i], listing);
+    for (const auto& [number, title] : titles) text += code.list(number, title, listing);
   }
   return text;
 }

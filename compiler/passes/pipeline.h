@@ -8,16 +8,19 @@ namespace kpack {
 
 struct CompileOptions {
   std::vector<Target> targets;
+  size_t streams = 1;
   std::optional<int64_t> max_arena;
   unsigned jobs = 0;  ///< 0 for one per core. It never changes the result.
   CodePool::Progress progress;
 };
 
+/// The same entries for each target, though which ops are foreign may differ.
+using EntrySource = std::function<std::vector<Entry>(const Target&)>;
+
 /// Compiles every entry for every target.
-PackWriter compile(const std::vector<Entry>& entries, const CompileOptions& options);
+PackWriter compile(const EntrySource& source, const CompileOptions& options);
 
 /// The kernels that `compile` would make, as text.
-std::string list_kernels(const std::vector<Entry>& entries, const CompileOptions& options,
-                         Listing listing);
+std::string list_kernels(const EntrySource& source, const CompileOptions& options, Listing listing);
 
 }  // namespace kpack

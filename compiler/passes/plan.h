@@ -19,7 +19,11 @@ struct Buffer {
   std::optional<size_t> whole;
   Dim offset;
 
-  Dim bytes() const { return max(volume(shape) * size_of(dtype), 0); }
+  int64_t padding = 1;  ///< Its size is a multiple of this.
+
+  Dim bytes() const {
+    return ceil_divide(max(volume(shape) * size_of(dtype), 0), padding) * padding;
+  }
 };
 
 struct Task {
@@ -28,6 +32,9 @@ struct Task {
   std::vector<size_t> writes;
   Kernel kernel;
   std::string name;
+  Foreign foreign = {};  ///< Instead of `kernel`. Its workspaces are the last of `writes`.
+  uint32_t pattern = 0;  ///< Of a memset.
+  std::optional<size_t> pin = std::nullopt;
   size_t stream = 0;
   size_t event = 0;
 };

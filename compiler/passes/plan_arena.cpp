@@ -45,7 +45,7 @@ std::vector<size_t> horizons(const Phase& phase, size_t stream_count) {
   return result;
 }
 
-std::vector<Tenant> find_lifetimes(const Plan& plan) {
+std::vector<Tenant> find_lifetimes(const Plan& plan, schema::Space space) {
   std::vector<Tenant> tenants(plan.buffers.size());
   std::vector<size_t> starts = {0};
   for (const Phase& phase : plan.phases) {
@@ -63,7 +63,7 @@ std::vector<Tenant> find_lifetimes(const Plan& plan) {
     starts.push_back(starts.back() + phase.tasks.size());
   }
   std::erase_if(tenants, [&](const Tenant& t) {
-    return t.first > t.last || plan.buffers[t.buffer].space != schema::Space::arena;
+    return t.first > t.last || plan.buffers[t.buffer].space != space;
   });
 
   // A buffer that is alive at either end of a loop is alive throughout it.
@@ -100,8 +100,8 @@ void place(std::vector<Tenant*>& order) {
 
 }  // namespace
 
-Arena plan_arena(const Plan& plan, DimProgram& program) {
-  std::vector<Tenant> tenants = find_lifetimes(plan);
+Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program) {
+  std::vector<Tenant> tenants = find_lifetimes(plan, space);
   Arena arena{std::vector<DimProgram::Value>(plan.buffers.size(), {{0, 0}}), {{0, 0}}, {}};
   std::vector<Tenant*> order;
   std::vector<Tenant*> alive;

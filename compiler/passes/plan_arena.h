@@ -16,6 +16,6 @@ struct Arena {
 /// Gives each buffer in the arena an offset, so that two overlap only if no order of tasks that
 /// the events allow has both alive. With symbolic sizes it fixes only which buffer lies above
 /// which, and the dim program stacks them for the actual sizes.
-Arena plan_arena(const Plan& plan, DimProgram& program);
+Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program);
 
 }  // namespace kpack

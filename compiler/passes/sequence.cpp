@@ -5,6 +5,7 @@
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/lower_kernel.h"
+#include "packer/tbe_import.h"
 
 namespace kpack {
 namespace {
@@ -32,13 +33,20 @@ class PlanWriter {
     return plan.buffers.size() - 1;
   }
 
-  size_t add(const Tensor& like, Space space = Space::arena, size_t index = 0) {
+  bool is_on_device(Space space) const { return !target.soc.empty() && space <= Space::arena; }
+  bool is_on_device(size_t buffer) const { return is_on_device(plan.buffers[buffer].space); }
+  Space arena(bool on_device = false) const {
+    return on_device || target.soc.empty() ? Space::arena : Space::host_arena;
+  }
+
+  size_t add(const Tensor& like, Space space, size_t index = 0) {
     Buffer buffer;
     buffer.space = space;
     buffer.index = index;
     buffer.dtype = like.dtype();
     buffer.shape = like.shape();
     buffer.origin = like->origin;
+    buffer.padding = is_on_device(space) ? device_padding : 1;
     if (space == Space::constants) buffer.values = like;
     return add(std::move(buffer));
   }
@@ -102,6 +110,17 @@ class Sequencer {
     // Reports go first, so that no kernel can run before a guard that it relies on.
     for (const Report& report : graph_.reports) run(report);
     for (size_t i = 0; i < outputs.size(); ++i) out_.copy(outputs[i], buffer_of(graph_.outputs[i]));
+    for (const Pin& pin : graph_.pins) {
+      const auto result = done_.find(value_of(pin.result));
+      for (Phase& phase : out_.plan.phases) {
+        for (Task& task : phase.tasks) {
+          const bool gives_result =
+              result != done_.end() && std::ranges::count(task.writes, result->second) > 0;
+          if (gives_result || (!task.pin && task.name.find(pin.origin) != std::string::npos))
+            task.pin = pin.stream;
+        }
+      }
+    }
   }
 
  private:
@@ -134,16 +153,23 @@ class Sequencer {
     out_.copy(buffer, buffer_of(tensor));
   }
 
-  size_t allocate(Value value, const Tensor& like) {
+  size_t allocate(Value value, const Tensor& like, bool on_device = false) {
     const auto wanted = wanted_.find(value);
-    return done_[value] = wanted != wanted_.end() ? wanted->second : out_.add(like);
+    const bool fits = wanted != wanted_.end() && out_.is_on_device(wanted->second) == on_device;
+    return done_[value] = fits ? wanted->second : out_.add(like, out_.arena(on_device));
   }
 
+  /// Where the kernel that reads them runs, with a copy for each that is on the other side.
   std::vector<size_t> buffers_of(const std::vector<Tensor>& tensors, size_t first = 0,
-                                 size_t last = SIZE_MAX) {
+                                 size_t last = SIZE_MAX, bool on_device = false) {
     std::vector<size_t> buffers;
-    for (size_t i = first; i < std::min(last, tensors.size()); ++i)
-      buffers.push_back(buffer_of(tensors[i]));
+    for (size_t i = first; i < std::min(last, tensors.size()); ++i) {
+      size_t& buffer = buffers.emplace_back(buffer_of(tensors[i]));
+      if (out_.is_on_device(buffer) == on_device) continue;
+      if (!twins_.contains(buffer))
+        out_.copy(twins_[buffer] = out_.add(tensors[i], out_.arena(on_device)), buffer);
+      buffer = twins_[buffer];
+    }
     return buffers;
   }
 
@@ -174,6 +200,28 @@ class Sequencer {
     out_.launch(lower_procedure(procedure), call->origin, std::move(reads), std::move(writes));
   }
 
+  void run(const Tensor& call, const Foreign& foreign) {
+    const bool on_device = foreign.kernel->kind == schema::KernelKind::tbe;
+    const std::vector<size_t> reads = buffers_of(call->operands, 0, SIZE_MAX, on_device);
+    std::vector<size_t> writes;
+    writes.reserve(foreign.outputs.size() + foreign.kernel->workspace_sizes.size());
+    for (const Tensor& output : foreign.outputs)
+      writes.push_back(allocate({call->id, writes.size()}, output, on_device));
+    for (const int64_t size : foreign.kernel->workspace_sizes)
+      writes.push_back(
+          out_.add(placeholder(DType::uint8, {size}, call->origin), out_.arena(on_device)));
+    for (const schema::Clean& clean : foreign.kernel->cleans) {
+      out_.phase().tasks.push_back({StepKind::memset,
+                                    {},
+                                    {writes[clean.argument() - reads.size()]},
+                                    {},
+                                    call->origin,
+                                    {},
+                                    clean.pattern()});
+    }
+    out_.phase().tasks.push_back({StepKind::launch, reads, writes, {}, call->origin, foreign});
+  }
+
   void run(const Tensor& call, const Branch& branch) {
     const std::vector<size_t> operands = buffers_of(call->operands);
     std::vector<size_t> results;
@@ -197,7 +245,7 @@ class Sequencer {
     std::vector<size_t> outputs;
     for (size_t i = 0; i < loop.body.outputs.size(); ++i) {
       const Tensor& output = loop.body.outputs[i];
-      outputs.push_back(out_.add(output));
+      outputs.push_back(out_.add(output, out_.arena()));
       if (i < loop.carried) {
         inputs.push_back(allocate({call->id, i}, output));
         deliver(call->operands[i], inputs.back());
@@ -239,6 +287,7 @@ class Sequencer {
   std::map<Value, size_t> done_;
   std::map<Value, size_t> wanted_;  ///< Where a value should be made, to save a copy.
   std::map<Value, int> uses_;
+  std::map<size_t, size_t> twins_;  ///< The copy of a buffer between the host and the device.
 };
 
 }  // namespace

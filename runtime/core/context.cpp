@@ -17,6 +17,49 @@ size_t largest_task(const Table& variant) {
   return launch_size(most);
 }
 
+kpack_status check_size(const Buffer& buffer, int64_t needed, const char* subject,
+                        kpack_error* error) {
+  const size_t size = buffer.data != nullptr ? buffer.size : 0;
+  if (needed >= 0 && size >= static_cast<uint64_t>(needed)) return KPACK_OK;
+  return fail(error, KPACK_BUFFER_TOO_SMALL, "the buffer for \"%s\" has %0 bytes, but needs %1",
+              subject, static_cast<int64_t>(size), needed);
+}
+
+kpack_status check_tensor(const kpack_context& context, uint32_t i, const Buffer& buffer,
+                          kpack_error* error) {
+  const int64_t needed = context.bound(context.tensors[i].bytes);
+  // Binding is on the path of every launch, so the name is looked up only for an error.
+  return check_size(buffer, needed, "", nullptr) == KPACK_OK
+             ? KPACK_OK
+             : check_size(buffer, needed, context.name(i), error);
+}
+
+kpack_status check_arena(const kpack_context& context, int size_field, const Buffer& arena,
+                         kpack_error* error) {
+  return check_size(arena, context.bound(context.variant.get<Size>(size_field)), "arena", error);
+}
+
+kpack_status bind(kpack_context& context, uint32_t i, void* data, size_t size, kpack_error* error) {
+  const Buffer buffer = {static_cast<uint8_t*>(data), size};
+  KPACK_TRY(check_alignment(data, element_size(context.tensors[i].dtype), "a tensor of this dtype",
+                            error));
+  if (context.sized) KPACK_TRY(check_tensor(context, i, buffer, error));
+  context.buffers[i] = buffer;
+  return KPACK_OK;
+}
+
+kpack_status bind_arena(const kpack_context& context, int size_field, Buffer& arena, void* data,
+                        size_t size, kpack_error* error) {
+  const Buffer buffer = {static_cast<uint8_t*>(data), size};
+  KPACK_TRY(check_alignment(data, context.variant.get<uint32_t>(VariantField::arena_alignment),
+                            "the arena", error));
+  if (context.sized) KPACK_TRY(check_arena(context, size_field, buffer, error));
+  arena = buffer;
+  return KPACK_OK;
+}
+
+}  // namespace
+
 uint32_t element_size(uint8_t dtype) {
   switch (dtype) {
     case KPACK_INT64:
@@ -32,35 +75,6 @@ uint32_t element_size(uint8_t dtype) {
     default: return 1;
   }
 }
-
-kpack_status check_size(const Buffer& buffer, int64_t needed, const char* subject,
-                        kpack_error* error) {
-  const size_t size = buffer.data != nullptr ? buffer.size : 0;
-  if (needed >= 0 && size >= static_cast<uint64_t>(needed)) return KPACK_OK;
-  return fail(error, KPACK_BUFFER_TOO_SMALL, "the buffer for \"%s\" has %0 bytes, but needs %1",
-              subject, static_cast<int64_t>(size), needed);
-}
-
-kpack_status check_tensor(const kpack_context& context, uint32_t i, const Buffer& buffer,
-                          kpack_error* error) {
-  const int64_t needed = context.bound(context.tensors[i].bytes);
-  return check_size(buffer, needed, context.name(i), error);
-}
-
-kpack_status check_arena(const kpack_context& context, const Buffer& arena, kpack_error* error) {
-  const int64_t needed = context.bound(context.variant.get<Size>(VariantField::arena_bytes));
-  return check_size(arena, needed, "arena", error);
-}
-
-kpack_status bind(kpack_context& context, uint32_t i, void* data, size_t size, kpack_error* error) {
-  const Buffer buffer = {static_cast<uint8_t*>(data), size};
-  KPACK_TRY(check_alignment(data, element_size(context.tensors[i].dtype), context.name(i), error));
-  if (context.sized) KPACK_TRY(check_tensor(context, i, buffer, error));
-  context.buffers[i] = buffer;
-  return KPACK_OK;
-}
-
-}  // namespace
 
 size_t context_size(const Table& variant) {
   const size_t buffers =
@@ -81,7 +95,9 @@ kpack_status check_buffers(kpack_context& context, kpack_error* error) {
   for (uint32_t i = 0; i < context.input_count + context.output_count; ++i) {
     KPACK_TRY(check_tensor(context, i, context.buffers[i], error));
   }
-  KPACK_TRY(check_arena(context, context.arena, error));
+  KPACK_TRY(check_arena(context, VariantField::arena_bytes, context.arena, error));
+  KPACK_TRY(check_arena(context, VariantField::host_arena_bytes, context.host_arena, error));
+  KPACK_TRY(notify_externals(context, &kpack_external::resize, error));
   context.checked = true;
   return KPACK_OK;
 }
@@ -106,6 +122,8 @@ kpack_status kpack_context_init(const kpack_variant* variant, void* memory, size
   auto& self = *static_cast<kpack_context*>(memory);
   self.variant = table_at(variant->bytes, variant->position);
   self.tensors = self.variant.vector<Tensor>(VariantField::tensors);
+  self.pack = variant->bytes;
+  self.on_device = *self.variant.string(VariantField::soc) != 0;
   self.code = static_cast<const uint8_t*>(variant->code);
   const Segment& constants =
       segments_of(variant->bytes)[self.variant.get<uint32_t>(VariantField::constants_segment)];
@@ -146,10 +164,11 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
 }
 
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error) {
-  const Buffer arena = {static_cast<uint8_t*>(data), size};
-  const auto alignment = context->variant.get<uint32_t>(VariantField::arena_alignment);
-  KPACK_TRY(check_alignment(data, alignment, "the arena", error));
-  if (context->sized) KPACK_TRY(check_arena(*context, arena, error));
-  context->arena = arena;
-  return KPACK_OK;
+  return bind_arena(*context, VariantField::arena_bytes, context->arena, data, size, error);
+}
+
+kpack_status kpack_bind_host_arena(kpack_context* context, void* data, size_t size,
+                                   kpack_error* error) {
+  return bind_arena(*context, VariantField::host_arena_bytes, context->host_arena, data, size,
+                    error);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kpack/tasks.h"
+#include "kpack/external.h"
 #include "runtime/core/index.h"
 
 namespace kpack::core {
@@ -16,9 +16,12 @@ struct Buffer {
 struct alignas(8) kpack_context {
   kpack::core::Table variant;
   kpack::core::Span<kpack::core::Tensor> tensors;
+  const uint8_t* pack;
   const uint8_t* code;
   kpack::core::Buffer constants;
   kpack::core::Buffer arena;
+  kpack::core::Buffer host_arena;
+  kpack::core::Span<kpack_external> externals;
   kpack::core::Buffer* buffers;     ///< The inputs, then the outputs.
   int64_t* slots;                   ///< -1 where a value is not known yet.
   kpack_task* task;                 ///< Room for the largest task, for `kpack_run`.
@@ -26,6 +29,7 @@ struct alignas(8) kpack_context {
   uint32_t input_count;
   uint32_t output_count;
   uint32_t slot_count;
+  bool on_device;
   bool sized;    ///< The input shapes are known.
   bool checked;  ///< The buffers have been checked against the present sizes.
 
@@ -57,6 +61,16 @@ kpack_status check_alignment(const void* address, uint32_t alignment, const char
 
 /// Whether every buffer is bound and large enough for the present shapes.
 kpack_status check_buffers(kpack_context& context, kpack_error* error);
+
+/// The implementation of an external kernel, or an error that names its op.
+kpack_status find_external(const kpack_context& context, uint32_t kernel,
+                           const kpack_external*& found, kpack_error* error);
+
+/// Calls `prepare` or `resize` for each external kernel.
+kpack_status notify_externals(const kpack_context& context,
+                              kpack_external_hook kpack_external::* hook, kpack_error* error);
+
+uint32_t element_size(uint8_t dtype);
 
 /// Runs part of the dim program.
 kpack_status run_instructions(kpack_context& context, uint32_t first, uint32_t count,

@@ -5,8 +5,11 @@
 namespace kpack::core {
 namespace {
 
-kpack_status launch(const kpack_launch_task& task, const kpack_executor* executor,
-                    kpack_error* error) {
+kpack_status needs_device(kpack_error* error) {
+  return fail(error, KPACK_UNSUPPORTED_TASK, "the task needs an Ascend device");
+}
+
+int32_t run_blocks(const kpack_launch_task& task, const kpack_executor* executor) {
   kpack_kernel_args args = {
       .size = sizeof args,
       .block_index = 0,
@@ -17,13 +20,21 @@ kpack_status launch(const kpack_launch_task& task, const kpack_executor* executo
       .constant_offsets = task.constant_offsets,
       .dims = task.context->slots,
   };
+  if (executor != nullptr) return executor->run_blocks(executor->self, task.function, &args);
   int32_t result = 0;
-  if (executor != nullptr) {
-    result = executor->run_blocks(executor->self, task.function, &args);
-  } else {
-    for (; args.block_index < args.block_dim && result == 0; ++args.block_index)
-      result = task.function(&args);
-  }
+  for (; args.block_index < args.block_dim && result == 0; ++args.block_index)
+    result = task.function(&args);
+  return result;
+}
+
+kpack_status launch(const kpack_launch_task& task, const kpack_executor* executor,
+                    kpack_error* error) {
+  if (task.kernel_kind == KPACK_KERNEL_TBE) return needs_device(error);
+  const kpack_external* external = nullptr;
+  if (task.kernel_kind == KPACK_KERNEL_EXTERNAL)
+    KPACK_TRY(find_external(*task.context, task.kernel, external, error));
+  const int32_t result =
+      external != nullptr ? external->execute(external->self, &task) : run_blocks(task, executor);
   if (result == 0) return KPACK_OK;
 
   const Table kernel = task.context->kernel(task.kernel);
@@ -49,11 +60,15 @@ kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executo
       return launch(*reinterpret_cast<const kpack_launch_task*>(task), executor, error);
     case KPACK_TASK_MEMSET: {
       const auto& fill = *reinterpret_cast<const kpack_memset_task*>(task);
-      if (fill.bytes > 0) __builtin_memset(fill.destination, fill.value, fill.bytes);
+      if (fill.on_device != 0) return needs_device(error);
+      for (size_t i = 0; i < fill.bytes; ++i)
+        static_cast<uint8_t*>(fill.destination)[i] =
+            static_cast<uint8_t>(fill.pattern >> i % 4 * 8);
       return KPACK_OK;
     }
     case KPACK_TASK_MEMCPY: {
       const auto& copy = *reinterpret_cast<const kpack_memcpy_task*>(task);
+      if (copy.to_device != 0 || copy.from_device != 0) return needs_device(error);
       if (copy.bytes > 0) __builtin_memcpy(copy.destination, copy.source, copy.bytes);
       return KPACK_OK;
     }

@@ -47,6 +47,8 @@ class Table {
   /// Never null.
   const char* string(int field) const { return string_at(follow(locate(field, 4, 4))); }
 
+  Table table(int field) const { return {buffer_, size_, follow(locate(field, 4, 4))}; }
+
   /// For vectors of tables or strings.
   uint32_t count(int field) const { return vector<uint32_t>(field).size; }
   Table table(int field, uint32_t i) const { return {buffer_, size_, element(field, i)}; }

@@ -17,14 +17,16 @@ class Checker {
     const uint32_t inputs = variant_.count(VariantField::input_names);
     const uint32_t outputs = variant_.count(VariantField::output_names);
     for (const Tensor& tensor : tensors_) {
-      if (!valid(tensor.offset) || !valid(tensor.bytes) || tensor.space > Tensor::slots ||
+      if (!valid(tensor.offset) || !valid(tensor.bytes) || tensor.space > Tensor::host_arena ||
           tensor.rank > KPACK_MAX_RANK || !dims.holds(tensor.first_dim, tensor.rank) ||
           (tensor.space == Tensor::input && tensor.index >= inputs) ||
           (tensor.space == Tensor::output && tensor.index >= outputs)) {
         return false;
       }
     }
-    return tensors_.holds(inputs, outputs) && valid(variant_.get<Size>(VariantField::arena_bytes));
+    return tensors_.holds(inputs, outputs) &&
+           valid(variant_.get<Size>(VariantField::arena_bytes)) &&
+           valid(variant_.get<Size>(VariantField::host_arena_bytes));
   }
 
   bool instructions() const {
@@ -46,18 +48,25 @@ class Checker {
            variant_.get<uint32_t>(VariantField::resize_count) <= instructions_.size;
   }
 
-  bool kernels(uint64_t code_size) const {
+  bool kernels(uint64_t code_size, Span<Segment> segments) const {
     for (uint32_t i = 0; i < kernels_; ++i) {
       const Table kernel = variant_.table(VariantField::kernels, i);
       const auto arguments = kernel.vector<uint32_t>(KernelField::arguments);
       for (const uint32_t tensor : arguments) {
         if (tensor >= tensors_.size) return false;
       }
-      if (!arguments.holds(kernel.get<uint32_t>(KernelField::input_count),
+      for (const Clean& clean : kernel.vector<Clean>(KernelField::cleans)) {
+        if (clean.argument >= arguments.size) return false;
+      }
+      const auto kind = kernel.get<uint8_t>(KernelField::kind);
+      if (kind > KPACK_KERNEL_EXTERNAL) return false;
+      if (kind == KPACK_KERNEL_CPU && kernel.get<uint32_t>(KernelField::code_offset) >= code_size)
+        return false;
+      if (kernel.table(KernelField::tbe).get<uint32_t>(TbeField::segment) >= segments.size ||
+          !arguments.holds(kernel.get<uint32_t>(KernelField::input_count),
                            kernel.get<uint32_t>(KernelField::output_count)) ||
           !valid(kernel.get<Size>(KernelField::block_dim)) ||
-          !valid(kernel.get<Size>(KernelField::operations)) ||
-          kernel.get<uint32_t>(KernelField::code_offset) >= code_size) {
+          !valid(kernel.get<Size>(KernelField::operations))) {
         return false;
       }
     }
@@ -107,7 +116,7 @@ bool is_consistent(const Table& variant, Span<Segment> segments) {
     return false;
   }
   const Checker check(variant);
-  return check.tensors() && check.instructions() && check.kernels(segments[code].size) &&
+  return check.tensors() && check.instructions() && check.kernels(segments[code].size, segments) &&
          check.plan();
 }
 

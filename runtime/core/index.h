@@ -8,7 +8,7 @@
 namespace kpack::core {
 
 struct Segment {
-  enum Kind : uint32_t { code, constants };
+  enum Kind : uint32_t { code, constants, vendor };
   uint64_t offset;
   uint64_t size;
   uint32_t checksum;
@@ -22,7 +22,7 @@ struct Size {
 };
 
 struct Tensor {
-  enum Space : uint8_t { input, output, arena, constants, slots };
+  enum Space : uint8_t { input, output, arena, constants, slots, host_arena };
   Size offset;
   Size bytes;
   uint32_t first_dim;
@@ -57,12 +57,46 @@ struct Phase {
   uint32_t otherwise;
 };
 
+struct Clean {
+  uint32_t argument;
+  uint32_t pattern;
+};
+
+struct AttributeField {
+  enum : uint8_t { name, integers, reals, strings };
+};
+
+struct DescriptionField {
+  enum : uint8_t { dtype, format, low, high, is_constant, value };
+};
+
+struct OpField {
+  enum : uint8_t { type, inputs, outputs, attributes };
+};
+
+struct TbeField {
+  enum : uint8_t {
+    segment,
+    sha256,
+    magic,
+    function,
+    keys,
+    functions,
+    synchronises,
+    null_slots,
+    tiling_capacity,
+    tiling,
+    tiled_at_run_time,
+    parameters
+  };
+};
+
 struct IndexField {
   enum : uint8_t { segments, entries };
 };
 
 struct EntryField {
-  enum : uint8_t { name, variants };
+  enum : uint8_t { name, variants, op };
 };
 
 struct SymbolField {
@@ -84,6 +118,10 @@ struct KernelField {
     constant_offsets,
     failures,
     operations,
+    kind,
+    cleans,
+    op,
+    tbe,
   };
 };
 
@@ -111,6 +149,8 @@ struct VariantField {
     arena_bytes,
     arena_alignment,
     stack_bytes,
+    soc,
+    host_arena_bytes,
   };
 };
 

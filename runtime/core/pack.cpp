@@ -64,18 +64,22 @@ kpack_status find_entry(const kpack_pack* pack, const char* name, Table& entry,
 }
 
 /// Feature bits rise with what they add, so the largest mask that fits is the best.
-kpack_status find_variant(const Table& entry, kpack_cpu cpu, Table& best, kpack_error* error) {
+kpack_status find_variant(const Table& entry, const char* soc, kpack_cpu cpu, Table& best,
+                          kpack_error* error) {
   for (uint32_t i = 0; i < entry.count(EntryField::variants); ++i) {
     const Table variant = entry.table(EntryField::variants, i);
     const auto features = variant.get<uint64_t>(VariantField::features);
-    if (variant.get<uint32_t>(VariantField::architecture) == cpu.architecture &&
+    const auto architecture = variant.get<uint32_t>(VariantField::architecture);
+    if (__builtin_strcmp(variant.string(VariantField::soc), soc) == 0 &&
+        (architecture == cpu.architecture || (architecture == 0 && *soc != 0)) &&
         (features & ~cpu.features) == 0 && features >= best.get<uint64_t>(VariantField::features)) {
       best = variant;
     }
   }
   if (best.position() != 0) return KPACK_OK;
   return fail(error, KPACK_UNSUPPORTED_TARGET,
-              "the pack is built for %s, which this CPU cannot run",
+              *soc == 0 ? "the pack is built for %s, which this CPU cannot run"
+                        : "the pack is built for %s, which this device cannot run",
               entry.table(EntryField::variants, 0).string(VariantField::target));
 }
 
@@ -98,7 +102,7 @@ kpack_status kpack_open(kpack_pack* pack, const void* bytes, size_t size, kpack_
       return malformed(error);
     }
     end = segment.offset + segment.size;
-    if (segment.kind != Segment::code) continue;
+    if (segment.kind == Segment::constants) continue;
     KPACK_TRY(check_sum(file + segment.offset, segment.size, segment.checksum, "code", error));
   }
   if (end != header.file_size) return malformed(error);
@@ -114,7 +118,7 @@ kpack_status kpack_verify(const kpack_pack* pack, kpack_error* error) {
       if (*next != 0)
         return fail(error, KPACK_DAMAGED, "the pack is damaged: its padding is not zero");
     }
-    if (segment.kind != Segment::code) {
+    if (segment.kind == Segment::constants) {
       KPACK_TRY(check_sum(next, segment.size, segment.checksum, "weights", error));
     }
     next += segment.size;
@@ -137,10 +141,15 @@ const char* kpack_entry_name(const kpack_pack* pack, uint32_t entry) {
 
 kpack_status kpack_select(const kpack_pack* pack, const char* entry, kpack_cpu cpu,
                           kpack_variant* variant, kpack_error* error) {
+  return kpack_select_ascend(pack, entry, "", cpu, variant, error);
+}
+
+kpack_status kpack_select_ascend(const kpack_pack* pack, const char* entry, const char* soc,
+                                 kpack_cpu cpu, kpack_variant* variant, kpack_error* error) {
   Table found;
   Table table;
   KPACK_TRY(find_entry(pack, entry, found, error));
-  KPACK_TRY(find_variant(found, cpu, table, error));
+  KPACK_TRY(find_variant(found, soc, cpu, table, error));
   const Span<Segment> segments = segments_of(pack->bytes);
   if (!is_consistent(table, segments)) return malformed(error);
 

@@ -154,6 +154,12 @@ kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing,
   return check_known(*bytes >= 0, sizing, "arena", error);
 }
 
+kpack_status kpack_host_arena_size(const kpack_context* context, kpack_sizing sizing,
+                                   int64_t* bytes, kpack_error* error) {
+  *bytes = value_of(*context, context->variant.get<Size>(VariantField::host_arena_bytes), sizing);
+  return check_known(*bytes >= 0, sizing, "host arena", error);
+}
+
 kpack_status kpack_kernel(const kpack_context* context, uint32_t kernel, kpack_sizing sizing,
                           kpack_kernel_info* info, kpack_error* error) {
   const Table table = context->kernel(kernel);
@@ -162,6 +168,8 @@ kpack_status kpack_kernel(const kpack_context* context, uint32_t kernel, kpack_s
   const auto outputs = table.get<uint32_t>(KernelField::output_count);
   *info = {
       .name = table.string(KernelField::name),
+      .kind = static_cast<kpack_kernel_kind>(table.get<uint8_t>(KernelField::kind)),
+      .op = table.table(KernelField::op).string(OpField::type),
       .counts = {inputs, outputs, table.count(KernelField::arguments) - inputs - outputs},
       .block_dim = value_of(*context, table.get<Size>(KernelField::block_dim), sizing),
       .operations = context->bound(table.get<Size>(KernelField::operations)),

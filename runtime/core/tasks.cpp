@@ -10,6 +10,7 @@ Buffer space_of(const kpack_context& context, const Tensor& tensor) {
     case Tensor::input: return context.buffers[tensor.index];
     case Tensor::output: return context.buffers[context.input_count + tensor.index];
     case Tensor::arena: return context.arena;
+    case Tensor::host_arena: return context.host_arena;
     case Tensor::constants: return context.constants;
     default:
       return {reinterpret_cast<uint8_t*>(context.slots), context.slot_count * sizeof(int64_t)};
@@ -39,27 +40,43 @@ Record* start(const Step& step, Buffer room, size_t size = round_to_8(sizeof(Rec
   return record;
 }
 
-kpack_status write_launch(const kpack_context& context, const Step& step, Buffer room,
-                          kpack_error* error) {
-  const Table kernel = context.kernel(step.first);
-  const auto arguments = kernel.vector<uint32_t>(KernelField::arguments);
-  auto* launch = start<kpack_launch_task>(step, room, launch_size(arguments.size));
-  if (launch == nullptr) return KPACK_MORE;
+/// Null if there is no room. The caller fills in the addresses.
+void** start_launch(const kpack_context& context, const Step& step, const Table& kernel,
+                    uint32_t address_count, Buffer room) {
+  auto* launch = start<kpack_launch_task>(step, room, launch_size(address_count));
+  if (launch == nullptr) return nullptr;
   launch->kernel = step.first;
   launch->block_dim =
       static_cast<uint32_t>(context.actual(kernel.get<Size>(KernelField::block_dim)));
-  launch->address_count = arguments.size;
+  launch->address_count = address_count;
+  launch->kernel_kind = static_cast<kpack_kernel_kind>(kernel.get<uint8_t>(KernelField::kind));
   launch->context = &context;
   launch->function = reinterpret_cast<kpack_kernel_fn>(
       const_cast<uint8_t*>(context.code + kernel.get<uint32_t>(KernelField::code_offset)));
   launch->constant_offsets = kernel.vector<uint64_t>(KernelField::constant_offsets).data;
-  auto* address = reinterpret_cast<void**>(launch + 1);
+  return reinterpret_cast<void**>(launch + 1);
+}
+
+kpack_status write_launch(const kpack_context& context, const Step& step, Buffer room,
+                          kpack_error* error) {
+  const Table kernel = context.kernel(step.first);
+  const auto arguments = kernel.vector<uint32_t>(KernelField::arguments);
+  void** address = start_launch(context, step, kernel, arguments.size, room);
+  if (address == nullptr) return KPACK_MORE;
   for (const uint32_t tensor : arguments) {
     Buffer found = {};
     KPACK_TRY(locate(context, tensor, found, error));
     *address++ = found.data;
   }
   return KPACK_OK;
+}
+
+uint8_t is_on_device(const kpack_context& context, uint32_t tensor) {
+  return context.on_device && context.tensors[tensor].space <= Tensor::arena ? 1 : 0;
+}
+
+kpack_status no_room(kpack_error* error) {
+  return fail(error, KPACK_BUFFER_TOO_SMALL, "the next task does not fit in the task list");
 }
 
 /// KPACK_MORE if the record does not fit.
@@ -73,7 +90,7 @@ kpack_status write_task(const kpack_context& context, const Step& step, Buffer r
       auto* fill = start<kpack_memset_task>(step, room);
       if (fill == nullptr) return KPACK_MORE;
       KPACK_TRY(locate(context, step.first, to, error));
-      *fill = {fill->task, to.data, to.size, static_cast<uint8_t>(step.second)};
+      *fill = {fill->task, to.data, to.size, step.second, is_on_device(context, step.first)};
       return KPACK_OK;
     }
     case KPACK_TASK_MEMCPY: {
@@ -81,7 +98,12 @@ kpack_status write_task(const kpack_context& context, const Step& step, Buffer r
       if (copy == nullptr) return KPACK_MORE;
       KPACK_TRY(locate(context, step.first, to, error));
       KPACK_TRY(locate(context, step.second, from, error));
-      *copy = {copy->task, to.data, from.data, to.size < from.size ? to.size : from.size};
+      *copy = {copy->task,
+               to.data,
+               from.data,
+               to.size < from.size ? to.size : from.size,
+               is_on_device(context, step.first),
+               is_on_device(context, step.second)};
       return KPACK_OK;
     }
     case KPACK_TASK_EVENT_RECORD:
@@ -143,12 +165,54 @@ kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint3
     if (stream != KPACK_ALL_STREAMS && steps[*cursor].stream != stream) continue;
     const Buffer room = {static_cast<uint8_t*>(tasks) + *used, capacity - *used};
     const kpack_status status = write_task(*context, steps[*cursor], room, error);
-    if (status == KPACK_MORE && *used == 0) {
-      return fail(error, KPACK_BUFFER_TOO_SMALL, "the next task does not fit in the task list");
-    }
+    if (status == KPACK_MORE && *used == 0) return no_room(error);
     if (status != KPACK_OK) return status;
     *used += reinterpret_cast<const kpack_task*>(room.data)->size;
   }
+  return KPACK_OK;
+}
+
+kpack_status kpack_generate_kernel(const kpack_context* context, uint32_t kernel,
+                                   const kpack_buffer* buffers, uint32_t count, uint32_t stream,
+                                   void* tasks, size_t capacity, size_t* used, kpack_error* error) {
+  const Table table = context->kernel(kernel);
+  const auto arguments = table.vector<uint32_t>(KernelField::arguments);
+  if (table.position() == 0 || count != arguments.size) {
+    return fail(error, KPACK_INVALID_ARGUMENT, "kernel %0 takes %1 buffers, but got %2", "", kernel,
+                arguments.size, count);
+  }
+  KPACK_TRY(check_alignment(tasks, 8, "the task list", error));
+  const auto bytes_of = [&](uint32_t i) {
+    return context->actual(context->tensors[arguments[i]].bytes);
+  };
+  for (uint32_t i = 0; i < count; ++i) {
+    if (!context->sized || bytes_of(i) < 0)
+      return fail(error, KPACK_SIZE_UNKNOWN, "the size of buffer %0 is not known yet", "", i);
+    const size_t size = buffers[i].data != nullptr ? buffers[i].size : 0;
+    if (size < static_cast<uint64_t>(bytes_of(i))) {
+      return fail(error, KPACK_BUFFER_TOO_SMALL, "buffer %0 has %1 bytes, but needs %2", "", i,
+                  static_cast<int64_t>(size), bytes_of(i));
+    }
+    KPACK_TRY(check_alignment(buffers[i].data, element_size(context->tensors[arguments[i]].dtype),
+                              "a tensor of this dtype", error));
+  }
+
+  *used = 0;
+  const auto room = [&] { return Buffer{static_cast<uint8_t*>(tasks) + *used, capacity - *used}; };
+  for (const auto [i, pattern] : table.vector<Clean>(KernelField::cleans)) {
+    auto* fill =
+        start<kpack_memset_task>({KPACK_TASK_MEMSET, static_cast<uint16_t>(stream), 0, 0}, room());
+    if (fill == nullptr) return no_room(error);
+    *fill = {fill->task, buffers[i].data, static_cast<size_t>(bytes_of(i)), pattern,
+             is_on_device(*context, arguments[i])};
+    *used += fill->task.size;
+  }
+  void** addresses =
+      start_launch(*context, {KPACK_TASK_LAUNCH, static_cast<uint16_t>(stream), kernel, 0}, table,
+                   count, room());
+  if (addresses == nullptr) return no_room(error);
+  for (uint32_t i = 0; i < count; ++i) addresses[i] = buffers[i].data;
+  *used += launch_size(count);
   return KPACK_OK;
 }
 

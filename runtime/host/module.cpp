@@ -132,6 +132,10 @@ const kpack_pack* kpack_module_pack(const kpack_module* module) { return &module
 kpack_status kpack_module_select(kpack_module* module, const char* entry, kpack_variant* variant,
                                  kpack_error* error) {
   KPACK_TRY(kpack_select(&module->pack, entry, kpack_host_cpu(), variant, error));
+  return kpack_module_map(module, variant, error);
+}
+
+kpack_status kpack_module_map(kpack_module* module, kpack_variant* variant, kpack_error* error) {
   if (variant->code_size == 0) return KPACK_OK;
   pthread_mutex_lock(&module->mutex);
   const kpack_status status = make_executable(*module, *variant, error);

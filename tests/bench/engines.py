@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import openvino
-from harness import ROOT, Pack, kpack, model, node, sample, save_tensor
+from harness import BUILD, Pack, kpack, model, node, sample, save_tensor
 
 SECONDS = 0.15
 ROUNDS = 7
-ONEDNN = ROOT / ".peers/onednn_matmul"
+ONEDNN = BUILD / "onednn_matmul"
 
 
 def median_time(action):

@@ -4,12 +4,13 @@ Arguments choose sections, and the models within them.
 """
 
 import statistics
+import subprocess
 import sys
 
 import models
 import numpy as np
 from engines import ONEDNN, Kpack, OneDnn, OnnxRuntime, OpenVino, interleaved, median_time
-from harness import assert_close, model, node, onnx_runtime, sample
+from harness import BUILD, assert_close, model, node, onnx_runtime, sample, single_op
 
 PRODUCTS = [
     (16, 16, 16),
@@ -116,7 +117,33 @@ def dynamic():
         )
 
 
-SECTIONS = {"matmul": matmul, "models": whole_models, "threads": threads, "dynamic": dynamic}
+def launch():
+    if not (BUILD / "launch_cost").exists():
+        print("ONNX Runtime's C API comes from conda-forge: install micromamba to compare with it.")
+        return
+    x = sample(4)
+    ours = Kpack([single_op("Add", [x, x], [x])], [])
+    peer = ours.pack.folder / "add.onnx"
+    peer.write_bytes(model([node("Add", "a b")], {"a": x, "b": x}, {"y": x}).SerializeToString())
+    printed = subprocess.check_output([BUILD / "launch_cost", ours.pack.path, peer])
+    handle, run, allocations = map(float, printed.split())
+    heading("Op", "kpack handle, ns", "ONNX Runtime Run, ns", "Ratio", "kpack's allocations")
+    row(
+        "Add of 4 floats",
+        f"{handle:.0f}",
+        f"{run:.0f}",
+        f"{run / handle:.1f}",
+        f"{allocations:.0f}",
+    )
+
+
+SECTIONS = {
+    "launch": launch,
+    "matmul": matmul,
+    "models": whole_models,
+    "threads": threads,
+    "dynamic": dynamic,
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - {*SECTIONS, *models.NAMES}:

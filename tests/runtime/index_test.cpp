@@ -25,13 +25,27 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
   using namespace schema;
   using V = Variant;
   CHECK(in_order({Index::VT_SEGMENTS, Index::VT_ENTRIES}, core::IndexField::entries));
-  CHECK(in_order({Entry::VT_NAME, Entry::VT_VARIANTS}, core::EntryField::variants));
+  CHECK(in_order({Entry::VT_NAME, Entry::VT_VARIANTS, Entry::VT_OP}, core::EntryField::op));
+  CHECK(in_order({Op::VT_TYPE, Op::VT_INPUTS, Op::VT_OUTPUTS, Op::VT_ATTRIBUTES},
+                 core::OpField::attributes));
+  CHECK(in_order(
+      {Attribute::VT_NAME, Attribute::VT_INTEGERS, Attribute::VT_REALS, Attribute::VT_STRINGS},
+      core::AttributeField::strings));
+  using D = Description;
+  CHECK(in_order({D::VT_DTYPE, D::VT_FORMAT, D::VT_LOW, D::VT_HIGH, D::VT_IS_CONSTANT, D::VT_VALUE},
+                 core::DescriptionField::value));
+  using T = TbeKernel;
+  CHECK(in_order({T::VT_SEGMENT, T::VT_SHA256, T::VT_MAGIC, T::VT_FUNCTION, T::VT_KEYS,
+                  T::VT_FUNCTIONS, T::VT_SYNCHRONISES, T::VT_NULL_SLOTS, T::VT_TILING_CAPACITY,
+                  T::VT_TILING, T::VT_TILED_AT_RUN_TIME, T::VT_PARAMETERS},
+                 core::TbeField::parameters));
   CHECK(in_order({Symbol::VT_NAME, Symbol::VT_LOW, Symbol::VT_HIGH}, core::SymbolField::high));
   CHECK(in_order({Guard::VT_MESSAGE, Guard::VT_FIRST, Guard::VT_SECOND}, core::GuardField::second));
   CHECK(in_order({Kernel::VT_NAME, Kernel::VT_CODE_OFFSET, Kernel::VT_BLOCK_DIM,
                   Kernel::VT_ARGUMENTS, Kernel::VT_INPUT_COUNT, Kernel::VT_OUTPUT_COUNT,
-                  Kernel::VT_CONSTANT_OFFSETS, Kernel::VT_FAILURES, Kernel::VT_OPERATIONS},
-                 core::KernelField::operations));
+                  Kernel::VT_CONSTANT_OFFSETS, Kernel::VT_FAILURES, Kernel::VT_OPERATIONS,
+                  Kernel::VT_KIND, Kernel::VT_CLEANS, Kernel::VT_OP, Kernel::VT_TBE},
+                 core::KernelField::tbe));
   CHECK(in_order({V::VT_TARGET,
                   V::VT_ARCHITECTURE,
                   V::VT_FEATURES,
@@ -53,8 +67,10 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                   V::VT_EVENT_COUNT,
                   V::VT_ARENA_BYTES,
                   V::VT_ARENA_ALIGNMENT,
-                  V::VT_STACK_BYTES},
-                 core::VariantField::stack_bytes));
+                  V::VT_STACK_BYTES,
+                  V::VT_SOC,
+                  V::VT_HOST_ARENA_BYTES},
+                 core::VariantField::host_arena_bytes));
 }
 
 TEST_CASE("the core lays out structs as the schema does") {

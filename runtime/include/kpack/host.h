@@ -30,6 +30,10 @@ const kpack_pack* kpack_module_pack(const kpack_module* module);
 kpack_status kpack_module_select(kpack_module* module, const char* entry, kpack_variant* variant,
                                  kpack_error* error);
 
+/* Makes executable the code of a variant that was selected from the module's pack in another way.
+ */
+kpack_status kpack_module_map(kpack_module* module, kpack_variant* variant, kpack_error* error);
+
 /* Threads that run the blocks of a kernel. The thread that launches works too. */
 typedef struct kpack_pool kpack_pool;
 

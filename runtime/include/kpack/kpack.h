@@ -35,7 +35,8 @@ typedef enum kpack_status {
   KPACK_BAD_SHAPE = 11,
   KPACK_SIZE_UNKNOWN = 12,
   KPACK_KERNEL_FAILED = 13,
-  KPACK_SYSTEM_ERROR = 14
+  KPACK_SYSTEM_ERROR = 14,
+  KPACK_DEVICE_ERROR = 15
 } kpack_status;
 
 /* Its strings lie in the pack, in the runtime or in the arguments of the call that failed. */
@@ -104,6 +105,11 @@ typedef struct kpack_variant {
 kpack_status kpack_select(const kpack_pack* pack, const char* entry, kpack_cpu cpu,
                           kpack_variant* variant, kpack_error* error);
 
+/* The same among the variants for an Ascend SoC. Their inputs, outputs and arena are device
+ * memory, and their tasks need a device to carry them out. */
+kpack_status kpack_select_ascend(const kpack_pack* pack, const char* entry, const char* soc,
+                                 kpack_cpu cpu, kpack_variant* variant, kpack_error* error);
+
 /* ---- Contexts ---- */
 
 /* All that changes during a run: dims, buffer addresses and the position in the plan. */
@@ -151,8 +157,16 @@ kpack_status kpack_tensor(const kpack_context* context, kpack_role role, uint32_
 kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing, int64_t* bytes,
                               kpack_error* error);
 
+typedef enum kpack_kernel_kind {
+  KPACK_KERNEL_CPU = 0,
+  KPACK_KERNEL_TBE = 1,
+  KPACK_KERNEL_EXTERNAL = 2
+} kpack_kernel_kind;
+
 typedef struct kpack_kernel_info {
   const char* name;
+  kpack_kernel_kind kind;
+  const char* op;     /* its type, for a TBE or an external kernel */
   uint32_t counts[3]; /* by kpack_role */
   int64_t block_dim;
   int64_t operations; /* arithmetic operations per launch, at most */
@@ -178,6 +192,12 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
 
 /* Scratch memory, aligned to variant->arena_alignment. Nothing in it outlives a run. */
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error);
+
+/* A variant for a device that also has CPU kernels needs a second arena, in host memory. */
+kpack_status kpack_host_arena_size(const kpack_context* context, kpack_sizing sizing,
+                                   int64_t* bytes, kpack_error* error);
+kpack_status kpack_bind_host_arena(kpack_context* context, void* data, size_t size,
+                                   kpack_error* error);
 
 /* Runs all blocks of a kernel, on whatever threads it likes, and returns the first nonzero result
  * or 0. `args` is complete but for its block_index. */

@@ -39,8 +39,9 @@ typedef struct kpack_launch_task {
   uint32_t kernel;
   uint32_t block_dim;
   uint32_t address_count;
+  kpack_kernel_kind kernel_kind;
   const kpack_context* context;
-  kpack_kernel_fn function;
+  kpack_kernel_fn function; /* for a CPU kernel */
   const uint64_t* constant_offsets;
 } kpack_launch_task;
 
@@ -48,7 +49,8 @@ typedef struct kpack_memset_task {
   kpack_task task;
   void* destination;
   size_t bytes;
-  uint8_t value;
+  uint32_t pattern; /* repeated, low byte first */
+  uint8_t on_device;
 } kpack_memset_task;
 
 typedef struct kpack_memcpy_task {
@@ -56,6 +58,8 @@ typedef struct kpack_memcpy_task {
   void* destination;
   const void* source;
   size_t bytes;
+  uint8_t to_device;
+  uint8_t from_device;
 } kpack_memcpy_task;
 
 /* Each event is recorded once in a phase, and waited for only in that phase. */
@@ -75,6 +79,17 @@ kpack_status kpack_begin(kpack_context* context, kpack_error* error);
  * the same cursor for the rest. */
 kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint32_t* cursor,
                             void* tasks, size_t capacity, size_t* used, kpack_error* error);
+
+typedef struct kpack_buffer {
+  void* data;
+  size_t size;
+} kpack_buffer;
+
+/* Writes the tasks that run one kernel alone, on the caller's buffers: any memsets that it needs,
+ * then its launch. `buffers` are its inputs, outputs and workspaces; a short one is refused. */
+kpack_status kpack_generate_kernel(const kpack_context* context, uint32_t kernel,
+                                   const kpack_buffer* buffers, uint32_t count, uint32_t stream,
+                                   void* tasks, size_t capacity, size_t* used, kpack_error* error);
 
 /* Leaves a phase whose tasks have all finished. KPACK_MORE means that another has begun. */
 kpack_status kpack_advance(kpack_context* context, kpack_error* error);

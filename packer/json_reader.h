@@ -8,6 +8,8 @@ namespace kpack {
 
 using Json = nlohmann::json;
 
+inline constexpr uint64_t max_json_bytes = uint64_t{64} << 20;
+
 /// Throws an Error with the line and column of a fault, or if the text nests too deeply.
 Json parse_json(const std::string& text);
 

@@ -1,10 +1,9 @@
-#include "compiler/frontend/json_reader.h"
-
-#include "compiler/frontend/model.h"
+#include "packer/json_reader.h"
 
 namespace kpack {
 
 Json parse_json(const std::string& text) {
+  static constexpr int max_nesting = 24;
   const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
     if (depth > max_nesting) throw Error("the JSON nests past the limit of {} levels", max_nesting);
     return true;

@@ -1,0 +1,129 @@
+#include "compiler/cli/runner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/frontend/tensor_file.h"
+#include "kpack/ascend.hpp"
+
+namespace kpack::cli {
+namespace {
+
+std::shared_ptr<runtime::Device> open_device(const std::string& name,
+                                             const kpack_executor* executor) {
+  if (!name.starts_with("ascend")) return runtime::host_device(executor);
+  const char* library = std::getenv("KPACK_ACL_LIBRARY");
+  const size_t colon = name.find(':');
+  return runtime::ascend_device({colon != std::string::npos ? std::stoi(name.substr(colon + 1)) : 0,
+                                 library != nullptr ? library : "", nullptr, executor});
+}
+
+void check_entry(const std::vector<std::string>& entries, const std::string& entry) {
+  if (entry.empty() ? entries.size() == 1 : std::ranges::count(entries, entry) > 0) return;
+  throw Error("{}; choose one of\n  --entry {}",
+              entry.empty() ? "the pack has several entries"
+                            : fmt::format("the pack has no entry \"{}\"", entry),
+              fmt::join(entries, "\n  --entry "));
+}
+
+}  // namespace
+
+Runner::Runner(const RunOptions& options) {
+  const runtime::Pack pack(options.pack);
+  pack.verify();
+  check_entry(pack.entries(), options.entry);
+  kpack_pool* pool = nullptr;
+  kpack_error error;
+  if (kpack_pool_create(options.threads, &pool, &error) != KPACK_OK) throw runtime::Error(error);
+  pool_ = {pool, kpack_pool_destroy};
+
+  // An entry that is built for Ascend alone goes to the first device.
+  kpack_variant variant;
+  const bool needs_ascend =
+      kpack_select(kpack_module_pack(pack.module()),
+                   options.entry.empty() ? nullptr : options.entry.c_str(), kpack_host_cpu(),
+                   &variant, &error) == KPACK_UNSUPPORTED_TARGET &&
+      std::string_view(error.subject).starts_with("ascend");
+  session_.emplace(pack, options.entry,
+                   open_device(options.device.empty() && needs_ascend ? "ascend" : options.device,
+                               kpack_pool_executor(pool)));
+}
+
+kpack_tensor_info Runner::input(uint32_t index) const {
+  kpack_tensor_info info = {};
+  kpack_tensor(session_->context(), KPACK_INPUT, index, KPACK_BOUND, &info, nullptr);
+  return info;
+}
+
+std::vector<Array> Runner::read_inputs(const std::vector<std::string>& arguments) const {
+  std::vector<std::string> paths(session_->variant().input_count);
+  std::vector<std::string> names;
+  names.reserve(paths.size());
+  for (uint32_t i = 0; i < paths.size(); ++i) names.emplace_back(input(i).name);
+  std::vector<std::string> unnamed;
+  for (const std::string& argument : arguments) {
+    const auto name = std::ranges::find_if(
+        names, [&](const std::string& each) { return argument.starts_with(each + '='); });
+    if (name != names.end()) {
+      std::string& path = paths[static_cast<size_t>(name - names.begin())];
+      if (!path.empty()) throw Error("input \"{}\" is given twice", *name);
+      path = argument.substr(name->size() + 1);
+    } else if (argument.find('=') != std::string::npos && !std::filesystem::exists(argument)) {
+      throw Error("there is no input \"{}\"; the inputs are {}",
+                  argument.substr(0, argument.find('=')), fmt::join(names, ", "));
+    } else {
+      unnamed.push_back(argument);
+    }
+  }
+  for (const std::string& path : unnamed) {
+    const auto vacant = std::ranges::find(paths, "");
+    if (vacant == paths.end())
+      throw Error("got {} inputs, but the entry takes {}: {}", arguments.size(), names.size(),
+                  fmt::join(names, ", "));
+    *vacant = path;
+  }
+  FileLog files;
+  std::vector<Array> arrays;
+  arrays.reserve(paths.size());
+  for (const std::string& path : paths)
+    arrays.push_back(path.empty() ? Array() : read_tensor_file(path, files));
+  return arrays;
+}
+
+void Runner::bind(std::vector<Array> inputs) {
+  std::vector<runtime::Shape> shapes;
+  for (uint32_t i = 0; i < inputs.size(); ++i) {
+    const kpack_tensor_info expected = input(i);
+    const auto dtype = static_cast<DType>(expected.dtype);
+    if (inputs[i].dtype() == DType::none)
+      throw Error("input \"{0}\" is missing; give it with --input {0}=FILE", expected.name);
+    if (inputs[i].dtype() != dtype)
+      throw Error("input \"{}\" has the dtype {}, expected {}", expected.name,
+                  name_of(inputs[i].dtype()), name_of(dtype));
+    shapes.push_back(inputs[i].shape());
+  }
+  session_->resize(shapes);
+
+  runtime::Device& device = *session_->device();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    device.upload(inputs_.emplace_back(device.allocate(session_->input(i).bytes)),
+                  inputs[i].bytes().data(), inputs[i].bytes().size());
+    inputs[i] = {};
+  }
+  outputs_ = session_->allocate_outputs();
+  session_->bind(inputs_, outputs_);
+}
+
+std::vector<std::pair<std::string, Array>> Runner::outputs() const {
+  std::vector<std::pair<std::string, Array>> arrays;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const runtime::TensorInfo info = session_->output(i);
+    const Array& array =
+        arrays.emplace_back(info.name, Array(static_cast<DType>(info.dtype), info.shape)).second;
+    session_->device()->download(array.bytes().data(), outputs_[i], array.bytes().size());
+  }
+  return arrays;
+}
+
+}  // namespace kpack::cli

@@ -1,0 +1,124 @@
+#include "kpack/session.hpp"
+
+#include "runtime/cpp/external_kernels.h"
+#include "runtime/cpp/from_core.h"
+
+namespace kpack::runtime {
+namespace {
+
+bool is_event(const kpack_task& task) {
+  return task.kind == KPACK_TASK_EVENT_RECORD || task.kind == KPACK_TASK_EVENT_WAIT;
+}
+
+}  // namespace
+
+Session::Session(Pack pack, const std::string& entry, std::shared_ptr<Device> device,
+                 const KernelRegistry& kernels)
+    : ShapeInferenceEngine(std::move(pack), entry, device->soc()),
+      device_(std::move(device)),
+      is_host_(device_->soc().empty()),
+      externals_(std::make_unique<ExternalKernels>(context(), variant().kernel_count, kernels)) {}
+
+Session::~Session() = default;
+
+std::vector<Buffer> Session::allocate_outputs() const {
+  std::vector<Buffer> buffers;
+  buffers.reserve(variant().output_count);
+  for (size_t i = 0; i < variant().output_count; ++i)
+    buffers.push_back(device_->allocate(output(i, KPACK_BOUND).bytes));
+  return buffers;
+}
+
+void Session::bind(std::span<const Buffer> inputs, std::span<const Buffer> outputs) {
+  if (inputs.size() != variant().input_count || outputs.size() != variant().output_count) {
+    throw Error(KPACK_INVALID_ARGUMENT, "the entry takes " + std::to_string(variant().input_count) +
+                                            " inputs and " +
+                                            std::to_string(variant().output_count) + " outputs");
+  }
+  for (uint32_t i = 0; i < inputs.size(); ++i)
+    call(kpack_bind_input, context(), i, inputs[i].data, inputs[i].size);
+  for (uint32_t i = 0; i < outputs.size(); ++i)
+    call(kpack_bind_output, context(), i, outputs[i].data, outputs[i].size);
+  if (context()->checked) return;  // The shapes are those of the last run.
+
+  if (const size_t bytes = arena_size(); bytes > arena_.size) arena_ = device_->allocate(bytes);
+  call(kpack_bind_arena, context(), arena_.data, arena_.size);
+  int64_t host_bytes = 0;
+  call(kpack_host_arena_size, context(), KPACK_ACTUAL, &host_bytes);
+  if (const auto bytes = static_cast<size_t>(host_bytes); bytes > host_arena_.size)
+    host_arena_ = host_device()->allocate(bytes);
+  call(kpack_bind_host_arena, context(), host_arena_.data, host_arena_.size);
+}
+
+TaskList Session::tasks(uint32_t stream) const {
+  TaskList list;
+  kpack_status status = KPACK_MORE;
+  for (uint32_t cursor = 0; status == KPACK_MORE;) {
+    // The context has room for the largest task, so this much has too.
+    const size_t room = variant().context_size + 1024;
+    const size_t start = list.words.size();
+    list.words.resize(start + room / sizeof(uint64_t) + 1);
+    size_t used = 0;
+    status = call(kpack_generate, context(), stream, &cursor, &list.words[start], room, &used);
+    list.words.resize(start + used / sizeof(uint64_t));
+  }
+  return list;
+}
+
+void Session::run_phases(const std::function<void()>& run_phase) {
+  externals_->unwrapping([&] {
+    call(kpack_begin, context());
+    do {
+      run_phase();
+    } while (call(kpack_advance, context()) == KPACK_MORE);
+  });
+}
+
+void Session::run(Queue& queue) {
+  run_phases([&] {
+    const TaskList list = tasks(KPACK_ALL_STREAMS);
+    for (const kpack_task* task : list.tasks()) {
+      if (!is_event(*task)) queue.execute(*task);
+    }
+    queue.finish();
+  });
+}
+
+/// Tasks are handed out in the plan's serial order, so an event is recorded before it is waited
+/// for.
+void Session::run_phase_on_streams() {
+  const auto list = std::make_shared<const TaskList>(tasks(KPACK_ALL_STREAMS));
+  std::vector<Event> events(variant().event_count);
+  for (const kpack_task* task : list->tasks()) {
+    Stream& stream = *streams_[task->stream];
+    if (!is_event(*task)) {
+      stream.enqueue([list, task](Queue& queue) { queue.execute(*task); });
+    } else if (Event& event = events[reinterpret_cast<const kpack_event_task*>(task)->event];
+               task->kind == KPACK_TASK_EVENT_RECORD) {
+      event = stream.record();
+    } else {
+      stream.wait(event);
+    }
+  }
+  std::exception_ptr failure;
+  for (const auto& stream : streams_) {
+    try {
+      stream->synchronize();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Session::run() {
+  if (is_host_ && variant().stream_count == 1) {
+    externals_->unwrapping([&] { call(kpack_run, context(), device_->executor()); });
+    return;
+  }
+  while (streams_.size() < variant().stream_count)
+    streams_.push_back(std::make_unique<Stream>(device_));
+  run_phases([&] { run_phase_on_streams(); });
+}
+
+}  // namespace kpack::runtime

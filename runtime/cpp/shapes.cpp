@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "runtime/cpp/from_core.h"
+
+namespace kpack::runtime {
+namespace {
+
+uint32_t narrow(size_t index) { return static_cast<uint32_t>(std::min<size_t>(index, UINT32_MAX)); }
+
+TensorInfo describe(const kpack_context* context, kpack_role role, size_t index,
+                    kpack_sizing sizing) {
+  kpack_tensor_info info = {};
+  call(kpack_tensor, context, role, narrow(index), sizing, &info);
+  return tensor_info(info);
+}
+
+}  // namespace
+
+ShapeInferenceEngine::ShapeInferenceEngine(Pack pack, const std::string& entry,
+                                           const std::string& soc)
+    : pack_(std::move(pack)) {
+  call(kpack_select_ascend, kpack_module_pack(pack_.module()),
+       entry.empty() ? nullptr : entry.c_str(), soc.c_str(), kpack_host_cpu(), &variant_);
+  call(kpack_module_map, pack_.module(), &variant_);
+  memory_.resize(variant_.context_size / sizeof(uint64_t) + 1);
+  call(kpack_context_init, &variant_, memory_.data(), variant_.context_size, &context_);
+}
+
+void ShapeInferenceEngine::resize(const std::vector<Shape>& inputs) {
+  std::vector<kpack_shape> shapes;
+  for (const Shape& input : inputs) {
+    // The core refuses a rank past its limit before it reads a dim.
+    shapes.push_back({narrow(input.size()), {}});
+    std::copy_n(input.begin(), std::min<size_t>(input.size(), KPACK_MAX_RANK), shapes.back().dims);
+  }
+  call(kpack_resize, context_, shapes.data(), narrow(shapes.size()));
+}
+
+TensorInfo ShapeInferenceEngine::input(size_t index, kpack_sizing sizing) const {
+  return describe(context_, KPACK_INPUT, index, sizing);
+}
+
+TensorInfo ShapeInferenceEngine::output(size_t index, kpack_sizing sizing) const {
+  return describe(context_, KPACK_OUTPUT, index, sizing);
+}
+
+KernelInfo ShapeInferenceEngine::kernel(size_t index, kpack_sizing sizing) const {
+  return kernel_info(context_, narrow(index), sizing);
+}
+
+size_t ShapeInferenceEngine::arena_size(kpack_sizing sizing) const {
+  int64_t bytes = 0;
+  call(kpack_arena_size, context_, sizing, &bytes);
+  return static_cast<size_t>(bytes);
+}
+
+}  // namespace kpack::runtime

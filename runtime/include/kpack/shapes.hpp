@@ -1,0 +1,45 @@
+#pragma once
+
+#include "kpack/pack.hpp"
+
+namespace kpack::runtime {
+
+/// What one kernel takes. A kernel is a node of the graph, or several fused.
+struct KernelInfo {
+  std::string name;
+  kpack_kernel_kind kind;
+  std::string op;
+  int64_t block_dim;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<TensorInfo> workspaces;
+};
+
+/// Infers every shape and size of an entry from the shapes of its inputs, compiling nothing.
+/// A query throws an Error with KPACK_SIZE_UNKNOWN if its `sizing` has no answer yet.
+class ShapeInferenceEngine {
+ public:
+  /// An empty `entry` means the only one. With a `soc`, it is the variant for that Ascend device.
+  explicit ShapeInferenceEngine(Pack pack, const std::string& entry = {}, const std::string& soc = {});
+  ShapeInferenceEngine(const ShapeInferenceEngine&) = delete;
+  ShapeInferenceEngine& operator=(const ShapeInferenceEngine&) = delete;
+
+  void resize(const std::vector<Shape>& inputs);
+
+  TensorInfo input(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
+  TensorInfo output(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
+  KernelInfo kernel(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
+  size_t arena_size(kpack_sizing sizing = KPACK_ACTUAL) const;
+
+  const kpack_variant& variant() const { return variant_; }
+  /// For the C API.
+  kpack_context* context() const { return context_; }
+
+ private:
+  Pack pack_;
+  kpack_variant variant_ = {};
+  std::vector<uint64_t> memory_;
+  kpack_context* context_ = nullptr;
+};
+
+}  // namespace kpack::runtime
