@@ -45,12 +45,18 @@ BAD_JSON = [
     (relu_of(type="int32"), "declared float32, but the op gives int32"),
     (relu_of(format="NHCW"), 'format "NHCW"'),
     (relu_of(is_const=True, const_value=[1]), "needs 6 values, but it has 1"),
-    (json.dumps([single_op("GatherV2D", [X, X], [X], axis=0)]), r'no kernel takes \(float32, float32\)\n  input 1 "indices" must be int32 or int64'),
+    (
+        json.dumps([single_op("GatherV2D", [X, X], [X], axis=0)]),
+        r'no kernel takes \(float32, float32\)\n  input 1 "indices" must be int32 or int64',
+    ),
     (json.dumps([single_op("TransposeD", [X], [X], perm=[0, 5])]), "axis 5 is out of range"),
     (json.dumps([single_op("Adds", [X], [X])]), 'attribute "value" is missing'),
     (json.dumps([RELU | {"name": "twin"}] * 2), 'two entries are named "twin"'),
-    (json.dumps([RELU | {"op": "Foo"}, RELU | {"op": "Bar"}]), r"(?s)unsupported op Foo.*unsupported op Bar"),
-]  # fmt: skip
+    (
+        json.dumps([RELU | {"op": "Foo"}, RELU | {"op": "Bar"}]),
+        r"(?s)unsupported op Foo.*unsupported op Bar",
+    ),
+]
 
 
 @pytest.mark.parametrize(("text", "message"), BAD_JSON, ids=range(len(BAD_JSON)))

@@ -143,8 +143,8 @@ TEST_CASE("sizes are the upper ends of the ranges until a resize makes them actu
 
   kpack_shape shape = {2, {3, 3}};
   REQUIRE(kpack_resize(context.self, &shape, 1, &error) == KPACK_OK);
-  REQUIRE(kpack_kernel_tensor(context.self, 0, KPACK_OUTPUT, 0, KPACK_ACTUAL, &info, &error) ==
-          KPACK_OK);
+  REQUIRE(kpack_kernel_tensor(context.self, pack.variant().kernel_count - 1, KPACK_OUTPUT, 0,
+                              KPACK_ACTUAL, &info, &error) == KPACK_OK);
   CHECK(info.bytes == 24);
   shape.dims[0] = 9;
   CHECK(kpack_resize(context.self, &shape, 1, &error) == KPACK_BAD_SHAPE);
