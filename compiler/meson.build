@@ -6,16 +6,20 @@ compiler_sources = files(
   'codegen/expand_math.cpp',
   'codegen/expr_emitter.cpp',
   'codegen/memory.cpp',
-  'codegen/routines.cpp',
   'codegen/target.cpp',
+  'codegen/targets/arm.cpp',
+  'codegen/targets/riscv.cpp',
   'codegen/targets/x86.cpp',
   'frontend/ascend_names.cpp',
   'frontend/binding.cpp',
+  'frontend/kop_parser.cpp',
+  'frontend/kop_tokens.cpp',
   'frontend/model.cpp',
   'frontend/onnx.cpp',
   'frontend/onnx_tensor.cpp',
   'frontend/singleop.cpp',
   'frontend/tensor_file.cpp',
+  'frontend/tflite.cpp',
   'ir/array.cpp',
   'ir/bounds.cpp',
   'ir/dim.cpp',
@@ -37,9 +41,13 @@ compiler_sources = files(
   'ops/convolution.cpp',
   'ops/elementwise.cpp',
   'ops/entry_inputs.cpp',
+  'ops/fixed_point.cpp',
   'ops/foreign.cpp',
   'ops/gather.cpp',
   'ops/generators.cpp',
+  'ops/kop_functions.cpp',
+  'ops/kop_library.cpp',
+  'ops/kop_ops.cpp',
   'ops/layouts.cpp',
   'ops/loss.cpp',
   'ops/lower_model.cpp',
@@ -58,6 +66,9 @@ compiler_sources = files(
   'ops/selection.cpp',
   'ops/signal.cpp',
   'ops/table.cpp',
+  'ops/tflite_layers.cpp',
+  'ops/tflite_math.cpp',
+  'ops/tflite_movement.cpp',
   'ops/window.cpp',
   'passes/accesses.cpp',
   'passes/assign_streams.cpp',
@@ -75,11 +86,13 @@ compiler_sources = files(
   'passes/plan_arena.cpp',
   'passes/schedule.cpp',
   'passes/sequence.cpp',
+  'passes/use_winograd.cpp',
 )
 program_sources = files(
   'cli/bench.cpp',
   'cli/compile.cpp',
   'cli/describe_pack.cpp',
+  'cli/emulate.cpp',
   'cli/extract.cpp',
   'cli/inspect.cpp',
   'cli/main.cpp',
@@ -90,10 +103,12 @@ program_sources = files(
   'cli/verify.cpp',
 )
 
+subdir('cross')
+
 onnx = declare_dependency(
   compile_args: ['-DONNX_ML=1', '-DONNX_NAMESPACE=onnx'],
   dependencies: [cpp.find_library('onnx_proto'), dependency('protobuf')],
 )
 compiler_deps = [packer_dep, onnx]
-compiler = static_library('kpack-compiler', compiler_sources, dependencies: compiler_deps)
+compiler = static_library('kpack-compiler', compiler_sources, embedded_source, dependencies: compiler_deps)
 compiler_dep = declare_dependency(link_with: compiler, dependencies: compiler_deps)

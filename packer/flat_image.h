@@ -23,5 +23,13 @@ FlatImage link_flat_image(const std::vector<std::string>& objects,
 
 /// The sum of the frames that an object's `.stack_sizes` sections record.
 uint32_t stack_bytes_of(const std::string& object);
+uint32_t largest_frame_of(const std::string& object);
+
+bool has_imports(const std::string& object);
+
+/// Links an ELF executable by a linker script, keeping only what `roots` need. The first is its
+/// entry.
+std::string link_objects(const std::vector<std::string>& objects, const std::string& script,
+                         const std::vector<std::string>& roots);
 
 }  // namespace kpack

@@ -9,6 +9,17 @@ core_sources = files(
   'core/shapes.cpp',
   'core/tasks.cpp',
 )
+core_headers = files(
+  '../schema/file_header.h',
+  '../schema/kpack/abi.h',
+  'core/context.h',
+  'core/error.h',
+  'core/flatbuffer.h',
+  'core/index.h',
+  'include/kpack/external.h',
+  'include/kpack/kpack.h',
+  'include/kpack/tasks.h',
+)
 host_sources = files('host/cpu.cpp', 'host/module.cpp', 'host/pool.cpp')
 
 runtime = static_library(

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <chrono>
 #include <nlohmann/json.hpp>
-#include <random>
 
+#include "compiler/cli/emulate.h"
 #include "compiler/cli/run_options.h"
 
 #include "kpack/tasks.h"
@@ -43,18 +43,6 @@ double median_microseconds(double seconds, const std::function<void()>& action) 
        samples.size() < 5 || microseconds_since(start) < seconds * 1e6;)
     samples.push_back(time(batch));
   return median(samples);
-}
-
-/// Floats in [0, 1), and zeros, which are valid as indices, for any other type.
-Array sample_input(const kpack_tensor_info& info) {
-  if (info.bytes < 0)
-    throw Error("input \"{0}\" has an unbounded dim; give it with --input {0}=FILE", info.name);
-  const Array array(static_cast<DType>(info.dtype),
-                    {info.shape.dims, info.shape.dims + info.shape.rank});
-  std::minstd_rand random(1);
-  for (int64_t i = 0; is_float(array.dtype()) && i < array.size(); ++i)
-    array.set(i, scalar_of(array.dtype(), std::uniform_real_distribution()(random)));
-  return array;
 }
 
 /// Passes tasks on, and adds up the time of each kernel.
@@ -112,6 +100,11 @@ Json profile(runtime::Session& session, double seconds) {
 }
 
 void print(const Json& report) {
+  if (report.contains("instructions")) {
+    for (const char* key : {"instructions", "stack_bytes", "context_bytes"})
+      fmt::print("{:14}{:10}\n", key, report[key].get<int64_t>());
+    return;
+  }
   fmt::print("run     {:10.2f} us\nload    {:10.2f} us\nresize  {:10.2f} us\n",
              report["median_us"].get<double>(), report["load_us"].get<double>(),
              report["resize_us"].get<double>());
@@ -125,18 +118,25 @@ void print(const Json& report) {
   }
 }
 
+Json measure_emulated(const Arguments& arguments) {
+  const Emulation run = emulate(arguments, true);
+  return {{"target", run.target},
+          {"instructions", run.instructions},
+          {"stack_bytes", run.stack_bytes},
+          {"context_bytes", run.context_bytes}};
+}
+
 Json measure(const Arguments& arguments) {
+  if (arguments.emulates) return measure_emulated(arguments);
   Runner runner(arguments);
   runtime::Session& session = runner.session();
-  std::vector<Array> inputs = runner.read_inputs(arguments.inputs);
-  for (uint32_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].dtype() == DType::none) inputs[i] = sample_input(runner.input(i));
+  runner.bind(read_inputs(session.context(), arguments.inputs, true));
+  std::vector<kpack_shape> shapes(session.variant().input_count);
+  for (uint32_t i = 0; i < shapes.size(); ++i) {
+    kpack_tensor_info info = {};
+    kpack_tensor(session.context(), KPACK_INPUT, i, KPACK_ACTUAL, &info, nullptr);
+    shapes[i] = info.shape;
   }
-  runner.bind(std::move(inputs));
-  std::vector<kpack_shape> shapes;
-  shapes.reserve(session.variant().input_count);
-  for (uint32_t i = 0; i < session.variant().input_count; ++i)
-    shapes.push_back(runner.input(i).shape);
 
   std::vector<double> loads;
   while (loads.size() < 21) {

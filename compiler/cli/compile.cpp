@@ -4,6 +4,7 @@
 
 #include "compiler/cli/commands.h"
 #include "compiler/frontend/tensor_file.h"
+#include "compiler/ops/kop_ops.h"
 #include "compiler/ops/lower_model.h"
 #include "compiler/passes/pipeline.h"
 #include "packer/depfile.h"
@@ -19,6 +20,8 @@ struct Arguments {
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   std::vector<std::string> constants;
+  std::vector<std::string> dtypes;
+  std::vector<std::string> attributes;
   std::vector<std::string> externals;
   bool allows_fallback = false;
   std::string emit = "pack";
@@ -93,6 +96,20 @@ std::vector<Target> find_targets(const std::vector<std::string>& names) {
   return targets;
 }
 
+std::vector<Model> models_of(const kop::Library& library, const Arguments& arguments) {
+  std::map<std::string, DType> types;
+  for (const std::string& setting : arguments.dtypes) {
+    const auto [name, value] = split_setting("--dtype", setting, false);
+    if (!dtype_named(value))
+      throw CLI::ValidationError("--dtype", fmt::format("\"{}\" is not a dtype", value));
+    types[name] = dtype_named(value).value();
+  }
+  std::map<std::string, std::string> attributes;
+  for (const std::string& setting : arguments.attributes)
+    attributes.insert(split_setting("--attr", setting, false));
+  return kop::standalone_models(library, types, attributes);
+}
+
 void show_progress(size_t done, size_t total) {
   fmt::print(stderr, "\r\033[K");
   if (done < total) fmt::print(stderr, "compiling kernels: {}/{}", done, total);
@@ -106,13 +123,26 @@ void run(Arguments arguments) {
   FileLog files;
   const InputOverrides overrides = read_overrides(arguments, files);
   std::vector<Model> models;
-  for (const std::string& input : arguments.inputs)
-    std::ranges::move(read_models(input, files), std::back_inserter(models));
+  std::vector<std::string> definitions;
+  for (const std::string& input : arguments.inputs) {
+    if (lower_case(input).ends_with(".kop")) {
+      definitions.push_back(input);
+    } else {
+      std::ranges::move(read_models(input, files), std::back_inserter(models));
+    }
+  }
+  const kop::Library library = kop::read_library(definitions, files);
+  if (models.empty()) {
+    models = models_of(library, arguments);
+  } else if (!arguments.dtypes.empty() || !arguments.attributes.empty()) {
+    throw CLI::ValidationError("--dtype and --attr are for .kop files that are compiled alone");
+  }
   const EntrySource entries = [&](const Target& target) {
     return lower_models(models, overrides,
                         {{arguments.externals.begin(), arguments.externals.end()},
                          target.soc,
-                         arguments.allows_fallback},
+                         arguments.allows_fallback,
+                         &library},
                         &files);
   };
   if (arguments.emit == "pack") {
@@ -136,7 +166,8 @@ void add_compile(CLI::App& program) {
                               const std::string& form, const std::string& help) {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   };
-  command.add_option("inputs", arguments->inputs, "The .json and .onnx files")->required();
+  command.add_option("inputs", arguments->inputs, "The .json, .onnx, .tflite and .kop files")
+      ->required();
   command.add_option("-o,--output", arguments->output, "The file to write")->required();
   repeatable("--target", arguments->targets, "TARGET",
              "A target to compile for; native by default");
@@ -145,9 +176,13 @@ void add_compile(CLI::App& program) {
              "Fix or bound the dims of an input");
   repeatable("--const", arguments->constants, "INPUT=FILE",
              "Make an input a constant, from a .npy or .pb file");
+  repeatable("--dtype", arguments->dtypes, "T=DTYPE", "Bind a type parameter of a .kop op");
+  repeatable("--attr", arguments->attributes, "NAME=VALUE", "Set an attribute of a .kop op");
   repeatable("--external", arguments->externals, "OP", "Leave an op to the application");
   command.add_flag("--allow-fallback", arguments->allows_fallback,
                    "For an Ascend target, run ops with no TBE kernel on the CPU");
+  command.add_flag("--no-winograd", arguments->options.avoids_winograd,
+                   "Compute every convolution directly");
   command
       .add_option("--streams", arguments->options.streams,
                   "Streams to spread independent branches over")

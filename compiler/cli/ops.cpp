@@ -12,7 +12,9 @@ void add_ops(CLI::App& program) {
     const bool as_table = markdown->count() > 0;
     if (as_table) fmt::print("| Dialect | Op | Inputs |\n|---|---|---|\n");
     for (const auto& [key, op] : OpTable::builtin().all()) {
-      const char* dialect = op.dialect == Dialect::onnx ? "onnx" : "ascend";
+      const char* dialect = op.dialect == Dialect::onnx     ? "onnx"
+                            : op.dialect == Dialect::ascend ? "ascend"
+                                                            : "tflite";
       if (as_table) {
         std::string cell;
         for (const char c : op.signature) cell += c == '|' ? "\\|" : std::string(1, c);

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "compiler/cli/emulate.h"
 #include "compiler/cli/run_options.h"
 
 #include "compiler/frontend/onnx_tensor.h"
@@ -32,8 +33,9 @@ void print(const std::string& name, const Array& array) {
 
 void run(const Arguments& arguments) {
   const auto outputs = about(arguments.pack, [&] {
+    if (arguments.emulates) return emulate(arguments, false).outputs;
     Runner runner(arguments);
-    runner.bind(runner.read_inputs(arguments.inputs));
+    runner.bind(read_inputs(runner.session().context(), arguments.inputs, false));
     runner.session().run();
     return runner.outputs();
   });

@@ -13,6 +13,7 @@ inline void add_run_options(CLI::App& command, RunOptions& options) {
       ->type_name("[NAME=]FILE");
   command.add_option("--threads", options.threads, "Threads that share each kernel")
       ->check(CLI::Range(1, 1024));
+  command.add_flag("--emulate", options.emulates, "Run an Arm or RISC-V variant under QEMU");
   command
       .add_option("--device", options.device,
                   "Where to run; the CPU if the entry has a variant for it")

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <random>
 
 #include "compiler/frontend/tensor_file.h"
 #include "kpack/ascend.hpp"
@@ -27,12 +28,29 @@ void check_entry(const std::vector<std::string>& entries, const std::string& ent
               fmt::join(entries, "\n  --entry "));
 }
 
+/// Floats in [0, 1), and zeros, which are valid as indices, for any other type.
+Array sample_input(const kpack_tensor_info& info) {
+  if (info.bytes < 0)
+    throw Error("input \"{0}\" has an unbounded dim; give it with --input {0}=FILE", info.name);
+  const Array array(static_cast<DType>(info.dtype),
+                    {info.shape.dims, info.shape.dims + info.shape.rank});
+  std::minstd_rand random(1);
+  for (int64_t i = 0; is_float(array.dtype()) && i < array.size(); ++i)
+    array.set(i, scalar_of(array.dtype(), std::uniform_real_distribution()(random)));
+  return array;
+}
+
 }  // namespace
 
-Runner::Runner(const RunOptions& options) {
-  const runtime::Pack pack(options.pack);
+runtime::Pack open_verified(const RunOptions& options) {
+  runtime::Pack pack(options.pack);
   pack.verify();
   check_entry(pack.entries(), options.entry);
+  return pack;
+}
+
+Runner::Runner(const RunOptions& options) {
+  const runtime::Pack pack = open_verified(options);
   kpack_pool* pool = nullptr;
   kpack_error error;
   if (kpack_pool_create(options.threads, &pool, &error) != KPACK_OK) throw runtime::Error(error);
@@ -50,17 +68,16 @@ Runner::Runner(const RunOptions& options) {
                                kpack_pool_executor(pool)));
 }
 
-kpack_tensor_info Runner::input(uint32_t index) const {
-  kpack_tensor_info info = {};
-  kpack_tensor(session_->context(), KPACK_INPUT, index, KPACK_BOUND, &info, nullptr);
-  return info;
-}
-
-std::vector<Array> Runner::read_inputs(const std::vector<std::string>& arguments) const {
-  std::vector<std::string> paths(session_->variant().input_count);
+std::vector<Array> read_inputs(const kpack_context* context,
+                               const std::vector<std::string>& arguments, bool invents) {
+  std::vector<kpack_tensor_info> expected;
   std::vector<std::string> names;
-  names.reserve(paths.size());
-  for (uint32_t i = 0; i < paths.size(); ++i) names.emplace_back(input(i).name);
+  for (kpack_tensor_info info;
+       kpack_tensor(context, KPACK_INPUT, static_cast<uint32_t>(names.size()), KPACK_BOUND, &info,
+                    nullptr) != KPACK_INVALID_ARGUMENT;) {
+    names.emplace_back(expected.emplace_back(info).name);
+  }
+  std::vector<std::string> paths(names.size());
   std::vector<std::string> unnamed;
   for (const std::string& argument : arguments) {
     const auto name = std::ranges::find_if(
@@ -86,23 +103,24 @@ std::vector<Array> Runner::read_inputs(const std::vector<std::string>& arguments
   FileLog files;
   std::vector<Array> arrays;
   arrays.reserve(paths.size());
-  for (const std::string& path : paths)
-    arrays.push_back(path.empty() ? Array() : read_tensor_file(path, files));
+  for (const kpack_tensor_info& info : expected) {
+    const std::string& path = paths[arrays.size()];
+    if (path.empty() && !invents)
+      throw Error("input \"{0}\" is missing; give it with --input {0}=FILE", info.name);
+    const DType found =
+        arrays.emplace_back(path.empty() ? sample_input(info) : read_tensor_file(path, files))
+            .dtype();
+    const auto dtype = static_cast<DType>(info.dtype);
+    if (found != dtype)
+      throw Error("input \"{}\" has the dtype {}, expected {}", info.name, name_of(found),
+                  name_of(dtype));
+  }
   return arrays;
 }
 
 void Runner::bind(std::vector<Array> inputs) {
-  std::vector<runtime::Shape> shapes;
-  for (uint32_t i = 0; i < inputs.size(); ++i) {
-    const kpack_tensor_info expected = input(i);
-    const auto dtype = static_cast<DType>(expected.dtype);
-    if (inputs[i].dtype() == DType::none)
-      throw Error("input \"{0}\" is missing; give it with --input {0}=FILE", expected.name);
-    if (inputs[i].dtype() != dtype)
-      throw Error("input \"{}\" has the dtype {}, expected {}", expected.name,
-                  name_of(inputs[i].dtype()), name_of(dtype));
-    shapes.push_back(inputs[i].shape());
-  }
+  std::vector<runtime::Shape> shapes(inputs.size());
+  std::ranges::transform(inputs, shapes.begin(), &Array::shape);
   session_->resize(shapes);
 
   runtime::Device& device = *session_->device();

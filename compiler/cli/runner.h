@@ -25,7 +25,16 @@ struct RunOptions {
   std::vector<std::string> inputs;
   unsigned threads = 1;
   std::string device;
+  bool emulates = false;
 };
+
+/// Also checks that the options name an entry, if they must.
+runtime::Pack open_verified(const RunOptions& options);
+
+/// Reads `[NAME=]FILE` arguments, in the entry's order if unnamed, and checks their dtypes. An
+/// input that is left out is an error, or made up if `invents`.
+std::vector<Array> read_inputs(const kpack_context* context,
+                               const std::vector<std::string>& arguments, bool invents);
 
 /// One entry of a verified pack, with the device, threads and memory to run it on.
 class Runner {
@@ -33,10 +42,6 @@ class Runner {
   explicit Runner(const RunOptions& options);
 
   runtime::Session& session() { return *session_; }
-  kpack_tensor_info input(uint32_t index) const;
-
-  /// Reads `[NAME=]FILE` arguments, in the entry's order if unnamed. An input left out is empty.
-  std::vector<Array> read_inputs(const std::vector<std::string>& arguments) const;
 
   /// Infers shapes from the inputs, and allocates and binds everything.
   void bind(std::vector<Array> inputs);

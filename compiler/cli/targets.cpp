@@ -8,10 +8,10 @@ namespace kpack::cli {
 void add_targets(CLI::App& program) {
   program.add_subcommand("targets", "List the targets that --target takes")->callback([] {
     if (const auto native = find_target("native"))
-      fmt::print("{:14} this machine: {}\n", "native", native->name);
+      fmt::print("{:18} this machine: {}\n", "native", native->name);
     for (const Target& target : all_targets())
-      fmt::print("{:14} {}\n", target.name, target.summary);
-    fmt::print("{:14} {}\n", "ascend:SOC",
+      fmt::print("{:18} {}\n", target.name, target.summary);
+    fmt::print("{:18} {}\n", "ascend:SOC",
                "TBE binaries for an Ascend SoC, such as ascend:Ascend310");
   });
 }

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/codegen/routines.h"
-
 namespace kpack {
 
 using llvm::Constant;
@@ -105,22 +103,6 @@ Value* Arithmetic::real_extremum(Op op, Value* a, Value* b) const {
   return ir_.CreateBitCast(ir_.CreateOr(ir_.CreateBitCast(result, bits), nan), a->getType());
 }
 
-Value* Arithmetic::real_remainder(Value* a, Value* b) const {
-  llvm::Function* routine = link_routine(*ir_.GetInsertBlock()->getModule(), "fmod");
-  const auto one = [&](Value* x, Value* y) {
-    Value* result = ir_.CreateCall(
-        routine, {ir_.CreateFPCast(x, ir_.getDoubleTy()), ir_.CreateFPCast(y, ir_.getDoubleTy())});
-    return ir_.CreateFPCast(result, x->getType());
-  };
-  if (lanes_of(a) == 1) return one(a, b);
-  Value* result = a;
-  for (uint64_t i = 0; std::cmp_less(i, lanes_of(a)); ++i) {
-    Value* x = ir_.CreateExtractElement(a, i);
-    result = ir_.CreateInsertElement(result, one(x, ir_.CreateExtractElement(b, i)), i);
-  }
-  return result;
-}
-
 Value* Arithmetic::real_binary(Op op, Value* a, Value* b) const {
   llvm::FastMathFlags contract;
   contract.setAllowContract();
@@ -129,7 +111,7 @@ Value* Arithmetic::real_binary(Op op, Value* a, Value* b) const {
     case Op::subtract: return ir_.CreateFSubFMF(a, b, contract);
     case Op::multiply: return ir_.CreateFMulFMF(a, b, contract);
     case Op::divide: return ir_.CreateFDiv(a, b);
-    case Op::remainder: return real_remainder(a, b);
+    case Op::remainder: return ir_.CreateFRem(a, b);
     case Op::minimum:
     case Op::maximum: return real_extremum(op, a, b);
     case Op::equal: return ir_.CreateFCmpOEQ(a, b);

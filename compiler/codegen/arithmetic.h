@@ -32,7 +32,7 @@ class Arithmetic {
   llvm::Value* saturate(DType to, llvm::Value* x) const;
   llvm::Value* real_binary(Op op, llvm::Value* a, llvm::Value* b) const;
   llvm::Value* real_extremum(Op op, llvm::Value* a, llvm::Value* b) const;
-  llvm::Value* real_remainder(llvm::Value* a, llvm::Value* b) const;
+
   llvm::Value* integer_binary(Op op, bool is_signed, llvm::Value* a, llvm::Value* b) const;
   llvm::Value* integer_division(Op op, bool is_signed, llvm::Value* a, llvm::Value* b) const;
 

@@ -1,5 +1,6 @@
 #include "compiler/codegen/backend.h"
 
+#include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -9,6 +10,7 @@
 
 #include <mutex>
 
+#include "compiler/codegen/embedded.h"
 #include "compiler/codegen/emit_kernel.h"
 
 namespace kpack {
@@ -18,6 +20,18 @@ namespace {
 constexpr const char* passes =
     "function(sroa,early-cse<memssa>,simplifycfg,instsimplify,loop-mssa(licm),"
     "instcombine<no-verify-fixpoint>,early-cse,simplifycfg),always-inline,globaldce";
+
+/// How code reaches its constants relative to the program counter alone.
+std::pair<llvm::Reloc::Model, llvm::CodeModel::Model> addressing_of(
+    kpack_architecture architecture) {
+  switch (architecture) {
+    case KPACK_ARM_M: return {llvm::Reloc::ROPI, llvm::CodeModel::Small};
+    case KPACK_AARCH64:
+      return {llvm::Reloc::PIC_, llvm::CodeModel::Tiny};  // ADRP would fix the page offset.
+    case KPACK_RISCV32: return {llvm::Reloc::Static, llvm::CodeModel::Medium};
+    default: return {llvm::Reloc::PIC_, llvm::CodeModel::Small};
+  }
+}
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   static std::once_flag registered;
@@ -33,9 +47,23 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   if (backend == nullptr) throw std::logic_error(problem);
   llvm::TargetOptions options;
   options.EmitStackSizeSection = true;
-  return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, target.llvm_cpu, target.llvm_features, options,
-                                   llvm::Reloc::PIC_, llvm::CodeModel::Small));
+  options.FunctionSections = true;
+  options.MCOptions.ABIName = target.llvm_abi;
+  options.FloatABIType =
+      target.architecture == KPACK_ARM_M ? llvm::FloatABI::Soft : llvm::FloatABI::Default;
+  const auto [relocations, size] = addressing_of(target.architecture);
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      triple, target.llvm_cpu, target.llvm_features, options, relocations, size));
+}
+
+std::string assemble(llvm::Module& module, llvm::TargetMachine& machine,
+                     llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager manager;
+  machine.addPassesToEmitFile(manager, stream, nullptr, type);
+  manager.run(module);
+  return bytes.str().str();
 }
 
 void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
@@ -69,16 +97,30 @@ std::string generate_code(const Kernel& kernel, const Target& target, const std:
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error(text.str().str());
   optimise(module, *machine);
-  if (form == CodeForm::llvm_ir) {
-    module.print(stream, nullptr);
-  } else {
-    llvm::legacy::PassManager manager;
-    machine->addPassesToEmitFile(manager, stream, nullptr,
-                                 form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile
-                                                          : llvm::CodeGenFileType::AssemblyFile);
-    manager.run(module);
+  if (form != CodeForm::llvm_ir) {
+    return assemble(module, *machine,
+                    form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile
+                                             : llvm::CodeGenFileType::AssemblyFile);
   }
+  module.print(stream, nullptr);
   return text.str().str();
+}
+
+std::string generate_routines(const Target& target) {
+  const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+  llvm::LLVMContext context;
+  const auto module = llvm::cantFail(llvm::parseBitcodeFile(
+      llvm::MemoryBufferRef(embedded_file("routines"), "routines"), context));
+  module->setTargetTriple(machine->getTargetTriple());
+  module->setDataLayout(machine->createDataLayout());
+  module->eraseNamedMetadata(module->getModuleFlagsMetadata());
+  for (llvm::Function& function : *module) {
+    function.removeFnAttr("target-cpu");
+    function.removeFnAttr("target-features");
+    if (!function.isDeclaration()) function.addFnAttr(llvm::Attribute::NoRedZone);
+    function.setAlignment(std::nullopt);
+  }
+  return assemble(*module, *machine, llvm::CodeGenFileType::ObjectFile);
 }
 
 }  // namespace kpack

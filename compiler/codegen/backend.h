@@ -11,4 +11,7 @@ enum class CodeForm : uint8_t { llvm_ir, assembly, object };
 std::string generate_code(const Kernel& kernel, const Target& target, const std::string& symbol,
                           CodeForm form);
 
+/// An object with every routine that LLVM may call: soft float, long division and their kin.
+std::string generate_routines(const Target& target);
+
 }  // namespace kpack

@@ -46,6 +46,13 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
     if (progress) progress(objects.size(), pending.size());
   }
 
+  uint32_t routine_bytes = 0;
+  if (std::ranges::any_of(objects, has_imports)) {
+    constexpr uint32_t deepest_calls = 4;  // As from ceil through add and pack to a long shift.
+    routine_bytes =
+        deepest_calls * (largest_frame_of(objects.emplace_back(generate_routines(target_))) +
+                         static_cast<uint32_t>(target_.pointer_bits / 8));
+  }
   FlatImage image = link_flat_image(objects, symbols, target_.architecture);
   Linked linked{std::move(image.bytes), {}};
   const auto call_bytes = static_cast<uint32_t>(target_.call_stack_bytes);
@@ -59,7 +66,9 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
       linked.functions.push_back(
           {start + prebuilt->image.offsets[0], prebuilt->stack_bytes + call_bytes});
     } else {
-      linked.functions.push_back({image.offsets[next], stack_bytes_of(objects[next]) + call_bytes});
+      linked.functions.push_back(
+          {image.offsets[next], stack_bytes_of(objects[next]) + call_bytes +
+                                    (has_imports(objects[next]) ? routine_bytes : 0)});
       ++next;
     }
   }

@@ -81,6 +81,7 @@ llvm::Function* start_function(const std::vector<llvm::Type*>& parameters, const
   function->addFnAttr("no-builtins");         // A loop must not become a call to memset.
   function->addFnAttr("no-jump-tables", "true");
   function->addFnAttr("no-stack-arg-probe");
+  if (target.is_microcontroller) function->addFnAttr("frame-pointer", "none");
   // Without these, LLVM splits 512-bit vectors in two.
   function->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
   function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
@@ -110,21 +111,25 @@ std::vector<Value*> unpack(const Kernel& kernel, Value* args, std::vector<Var>& 
     return ir.CreateLoad(type, ir.CreateConstGEP1_64(type, field(list), i));
   };
 
+  const auto as_index = [&](Value* value) {
+    return ir.CreateZExtOrTrunc(value, ir.getIntPtrTy(ir.GetInsertBlock()->getDataLayout()));
+  };
+
   std::vector<Value*> values;
   for (size_t i = 0; i < kernel.inputs.size() + kernel.outputs.size(); ++i)
     values.push_back(item(pointer, addresses, i));
   for (size_t i = 0; i < kernel.constants.size(); ++i) {
     Value* base = field(constants);
-    values.push_back(ir.CreatePtrAdd(base, item(i64, constant_offsets, i)));
+    values.push_back(ir.CreatePtrAdd(base, as_index(item(i64, constant_offsets, i))));
   }
   if (kernel.block_index) {
     vars = {kernel.block_index, kernel.block_count};
-    values.push_back(ir.CreateZExt(field(block_index), i64));
-    values.push_back(ir.CreateZExt(field(block_dim), i64));
+    values.push_back(as_index(field(block_index)));
+    values.push_back(as_index(field(block_dim)));
   }
   for (const auto& [dim, slot] : kernel.dim_slots) {
     vars.push_back(dim);
-    values.push_back(item(i64, dims, static_cast<size_t>(slot)));
+    values.push_back(as_index(item(i64, dims, static_cast<size_t>(slot))));
   }
   return values;
 }

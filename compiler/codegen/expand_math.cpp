@@ -124,7 +124,8 @@ Expr expand_sine(const Expr& x, int quarters) {
                                 0x1.3198a2e037073p-69};
   const Format wide(DType::float64);
   Expr r = cast(wide.real, x);
-  r = select(abs(r) < 1e9, r, clamp(fma(round(r * (0.5 / pi)), -2 * pi, r), -4, 4) + (r - r));
+  r = select(abs(r) < 1e9, r,
+             clamp(fma(round(r * (0.5 / pi)), -2 * pi, r), -4, 4) + r * 0);  // Infinity gives NaN.
   const Expr shifted = fma(r, 2 / pi, wide.shifter());
   for (const double part : half_pi) r = fma(shifted - wide.shifter(), -part, r);
   r = cast(x.dtype(), r);

@@ -76,7 +76,8 @@ Value* ExprEmitter::emit_division(const Atom& atom) {
   Value* a = emit(atom.left);
   Value* b = emit(atom.right);
   const int lanes = std::max(Arithmetic::lanes_of(a), Arithmetic::lanes_of(b));
-  const bool narrow = std::max({-atom.left.range().low, atom.left.range().high,
+  const bool narrow = target_.pointer_bits == 32 ||
+                      std::max({-atom.left.range().low, atom.left.range().high,
                                 -atom.right.range().low, atom.right.range().high}) <= INT32_MAX;
   llvm::Type* type = arithmetic_.type_of(narrow ? DType::int32 : DType::int64, lanes);
   a = ir_.CreateSExtOrTrunc(arithmetic_.splat(a, lanes), type);
@@ -111,7 +112,8 @@ Value* ExprEmitter::emit(const Atom& atom) {
 /// Terms go from the outer loop's to the inner's, so each partial sum can leave the loops within.
 Value* ExprEmitter::emit(const Dim& dim) {
   const bool narrow =
-      lane_of(dim.vars()) && dim.range().low > INT32_MIN / 2 && dim.range().high < INT32_MAX / 2;
+      target_.pointer_bits == 32 ||
+      (lane_of(dim.vars()) && dim.range().low > INT32_MIN / 2 && dim.range().high < INT32_MAX / 2);
   const DType type = narrow ? DType::int32 : DType::int64;
   const auto number = [&](int64_t value) {
     return arithmetic_.constant(type, scalar_of(type, value));
@@ -191,7 +193,7 @@ Value* ExprEmitter::emit_load(const Expr& load) {
   if (strip.stride == nullptr || llvm::isa<llvm::Constant>(strip.stride)) return read();
   // A symbolic stride is often 1, as when a dim that might have been broadcast is not.
   Strip dense = strip;
-  dense.stride = ir_.getInt64(1);
+  dense.stride = emit(Dim(1));
   return branch(
       ir_.CreateICmpEQ(strip.stride, dense.stride), [&] { return memory_.load(dense); }, read);
 }

@@ -21,7 +21,7 @@ class ExprEmitter {
   void start_statement();
 
   llvm::Value* emit(const Expr& x);
-  /// An i64, or a vector of i32 where the range allows.
+  /// As wide as a pointer, or a vector of i32 where the range allows.
   llvm::Value* emit(const Dim& dim);
   void write(const std::vector<Assignment>& assignments);
 

@@ -2,12 +2,28 @@
 
 #include <algorithm>
 
+#include "compiler/codegen/targets/arm.h"
+#include "compiler/codegen/targets/riscv.h"
 #include "compiler/codegen/targets/x86.h"
 
 namespace kpack {
 
+Target microcontroller() {
+  Target target;
+  target.pointer_bits = 32;
+  target.is_microcontroller = true;
+  target.vector_bytes = 0;
+  target.accumulators_in_flight = 1;
+  return target;
+}
+
 const std::vector<Target>& all_targets() {
-  static const std::vector<Target> targets = x86_targets();
+  static const std::vector<Target> targets = [] {
+    std::vector<Target> all;
+    for (const auto family : {x86_targets, arm_targets, riscv_targets})
+      std::ranges::move(family(), std::back_inserter(all));
+    return all;
+  }();
   return targets;
 }
 

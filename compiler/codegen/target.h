@@ -24,8 +24,13 @@ struct Target {
   std::string triple;
   std::string llvm_cpu;
   std::string llvm_features;
+  std::string llvm_abi;
 
-  int vector_bytes = 16;
+  int pointer_bits = 64;
+  /// It has one core and little memory: a kernel is one block, and no operand is copied for speed.
+  bool is_microcontroller = false;
+
+  int vector_bytes = 16;  ///< 0 if it has no vectors. A tile is then made of scalars.
   int vector_registers = 16;
   bool has_fma = false;
   bool has_lane_masks = false;  ///< Masked loads and stores cost no more than plain ones.
@@ -40,6 +45,9 @@ struct Target {
   /// Stack that a call takes beyond the frame that LLVM reports: return address and realignment.
   int call_stack_bytes = 0;
 };
+
+/// What the descriptions of 32-bit microcontrollers start from.
+Target microcontroller();
 
 const std::vector<Target>& all_targets();
 

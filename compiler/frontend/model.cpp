@@ -4,6 +4,7 @@
 
 #include "compiler/frontend/onnx.h"
 #include "compiler/frontend/singleop.h"
+#include "compiler/frontend/tflite.h"
 #include "packer/error.h"
 #include "packer/files.h"
 #include "packer/json_reader.h"
@@ -17,11 +18,12 @@ std::string lower_case(std::string text) {
 
 std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files) {
   const std::string extension = lower_case(path.extension().string());
-  if (extension != ".json" && extension != ".onnx")
-    throw Error("{}: expected a .json or .onnx file", path.string());
+  if (extension != ".json" && extension != ".onnx" && extension != ".tflite")
+    throw Error("{}: expected a .json, .onnx, .tflite or .kop file", path.string());
   files.push_back(path);
   std::string contents = read_file(path, extension == ".json" ? max_json_bytes : max_file_bytes);
   std::vector<Model> models = within(path.string(), [&] {
+    if (extension == ".tflite") return std::vector{read_tflite(contents, path)};
     return extension == ".json" ? read_singleop(contents, path.parent_path())
                                 : std::vector{read_onnx(std::move(contents), path, files)};
   });

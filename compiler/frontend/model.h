@@ -28,11 +28,20 @@ struct DimSpec {
 };
 using ShapeSpec = std::vector<DimSpec>;
 
+/// TFLite's: one scale, or one for each channel.
+struct Quantization {
+  std::vector<double> scales;
+  std::vector<int64_t> zero_points;
+  bool operator==(const Quantization&) const = default;
+};
+
 struct TensorSpec {
   std::string name;
   DType dtype = DType::none;
   std::string foreign_type;        ///< What it is instead, if kpack has no such type.
   std::optional<ShapeSpec> shape;  ///< Absent if even the rank is unknown.
+
+  Quantization quantization;
 
   // Ascend only. The origin is what a blocked layout stands for.
   std::string format;
@@ -50,6 +59,7 @@ using Attribute = std::variant<std::vector<int64_t>, std::vector<double>, std::v
 enum class Dialect : uint8_t {
   onnx,
   ascend,
+  tflite,
   function,  ///< Its attribute "body" is the graph that it stands for.
   custom,
 };

@@ -36,8 +36,9 @@ class Machine {
       count_ = std::min(capacity_, result.size() - first);
       for (int64_t i = 0; i < count_; ++i) {
         for (size_t axis = 0; axis < axes.size(); ++axis) axes[axis][i] = {position[axis]};
-        for (size_t axis = axes.size(); axis-- > 0 && ++position[axis] == result.shape()[axis];)
-          position[axis] = 0;
+        for (size_t axis = axes.size(); axis-- > 0; position[axis] = 0) {
+          if (++position[axis] < result.shape()[axis]) break;
+        }
       }
       run_all(steps_);
       for (int64_t i = 0; i < count_; ++i) result.set(first + i, values[i]);
@@ -53,7 +54,7 @@ class Machine {
   Column filled(Scalar value) { return columns_.emplace_back(capacity_, value).data(); }
 
   template <typename Function>
-  Column each(Function value_at) {
+  Column each(const Function& value_at) {
     Column result = filled({});
     steps_.emplace_back([this, result, value_at] {
       for (int64_t i = 0; i < count_; ++i) result[i] = value_at(i);

@@ -117,7 +117,8 @@ const Kind& Call::attribute(const std::string& name, std::string_view kind) cons
 }
 
 Integers Call::integers(const std::string& name, std::optional<Integers> fallback) const {
-  return fallback && !has(name) ? std::move(*fallback) : attribute<Integers>(name, "integers");
+  if (fallback && !has(name)) return std::move(*fallback);
+  return attribute<Integers>(name, "integers");
 }
 
 std::vector<double> Call::reals(const std::string& name,
@@ -130,7 +131,8 @@ std::vector<double> Call::reals(const std::string& name,
 
 std::vector<std::string> Call::texts(const std::string& name,
                                      std::vector<std::string> fallback) const {
-  return has(name) ? attribute<std::vector<std::string>>(name, "strings") : std::move(fallback);
+  if (has(name)) return attribute<std::vector<std::string>>(name, "strings");
+  return fallback;
 }
 
 int64_t Call::integer(const std::string& name, std::optional<int64_t> fallback) const {

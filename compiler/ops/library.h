@@ -64,6 +64,10 @@ Tensor slice(const Tensor& x, int64_t axis, const Dim& start, const Dim& length,
              const Dim& step = 1);
 /// The subtensor at one index of an axis.
 Tensor pick(const Tensor& x, int64_t axis, const Dim& index);
+Tensors split(const Tensor& x, int64_t axis, const Shape& lengths);
+/// Puts `x` at `before` in a tensor of `shape`. `mode` is ONNX's.
+Tensor pad(const Tensor& x, const Index& before, const Shape& shape, const std::string& mode,
+           const Expr& value);
 Tensor concat(const Tensors& parts, int64_t axis);
 /// Along a new axis.
 Tensor stack(const Tensors& parts, int64_t axis);

@@ -7,6 +7,7 @@
 #include "compiler/ir/print.h"
 #include "compiler/ops/entry_inputs.h"
 #include "compiler/ops/foreign.h"
+#include "compiler/ops/kop_ops.h"
 #include "compiler/ops/library.h"
 #include "compiler/ops/op_record.h"
 
@@ -23,11 +24,19 @@ struct Context {
   Symbols symbols;
 };
 
+/// A user's op may stand in for one of Ascend's, but not for a standard ONNX or TFLite one.
+const kop::Definition* find_users_op(const Node& node, const Placement& placement) {
+  const bool may_be = placement.library != nullptr &&
+                      (node.dialect == Dialect::custom || node.dialect == Dialect::ascend);
+  return may_be && placement.library->contains(node.type) ? &placement.library->at(node.type)
+                                                          : nullptr;
+}
+
 void find_unsupported(const ModelGraph& graph, const Placement& placement,
                       const std::string& source, std::set<std::string>& types,
                       std::vector<std::string>& lines) {
   for (const Node& node : graph.nodes) {
-    if (is_foreign(node, placement)) continue;
+    if (is_foreign(node, placement) || find_users_op(node, placement) != nullptr) continue;
     if (node.dialect != Dialect::function &&
         OpTable::builtin().find(node.dialect, node.type) == nullptr &&
         types.insert(node.type).second) {
@@ -182,6 +191,8 @@ class Environment : public Surroundings {
     const Call call(node, std::move(inputs), *this);
     if (node.dialect == Dialect::function)
       return Environment(call.graph("body"), context_, nullptr).run(call.inputs());
+    if (const kop::Definition* op = find_users_op(node, context_.placement))
+      return kop::instantiate(*context_.placement.library, *op, call);
     if (node.dialect == Dialect::onnx && node.opset < oldest_opset && call.has("broadcast") &&
         call.has("axis")) {
       throw Error("broadcasting along an axis is from before opset {}, and is not supported",
@@ -264,7 +275,8 @@ std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOve
   for (const Model& model : models)
     find_unsupported(model.graph, placement, model.source, types, lines);
   if (!lines.empty())
-    throw Error("{}\n  `kpack ops` lists the supported ops", fmt::join(lines, "\n"));
+    throw Error("{}\n  `kpack ops` lists the supported ops, and a .kop file can define others",
+                fmt::join(lines, "\n"));
 
   InputMaker maker(overrides);
   FileLog unwanted;

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/frontend/model.h"
+#include "compiler/frontend/kop_syntax.h"
 #include "compiler/ir/entry.h"
 
 namespace kpack {
@@ -14,11 +14,12 @@ struct InputOverrides {
   std::map<std::string, Array> constants;
 };
 
-/// Which ops get no generated kernel.
+/// Where ops come from, if not from the built-in table.
 struct Placement {
-  std::set<std::string> externals;  ///< Op types that the application implements.
-  std::string soc;                  ///< If set, ops go to TBE kernels for this SoC.
-  bool allows_fallback = false;     ///< An op that has none may run on the CPU.
+  std::set<std::string> externals;        ///< Op types that the application implements.
+  std::string soc;                        ///< If set, ops go to TBE kernels for this SoC.
+  bool allows_fallback = false;           ///< An op that has none may run on the CPU.
+  const kop::Library* library = nullptr;  ///< The user's own definitions.
 };
 
 /// Turns each model into tensor expressions, by the definitions of its ops. One Error reports

@@ -81,17 +81,6 @@ Tensor ascend_slice(const Call& op) {
   return x;
 }
 
-Tensors split(const Tensor& x, int64_t axis, const Shape& lengths) {
-  Tensors parts;
-  Dim start;
-  for (const Dim& length : lengths) {
-    parts.push_back(slice(x, axis, start, length));
-    start = start + length;
-  }
-  require_equal(start, x.dim(axis), "the sum of the parts and the dim that is split must be equal");
-  return parts;
-}
-
 Results onnx_split(const Call& op) {
   const int64_t axis = op.axis("axis", 0);
   const Dim extent = op[0].dim(axis);
@@ -114,25 +103,6 @@ Dim padded_source(const Dim& position, const Dim& extent, const std::string& mod
   const Dim period = max(2 * extent - 2, 1);
   const Dim phase = proves(period - folded) ? folded : folded % period;
   return min(phase, period - phase);
-}
-
-Tensor pad(const Tensor& x, const Index& before, const Shape& shape, const std::string& mode,
-           const Expr& value) {
-  for (int64_t axis = 0; mode != "constant" && axis < x.rank(); ++axis) {
-    require(max(x.dim(axis) - 1, -at(shape, axis)),
-            "only a constant can pad an empty dim to a larger one", x.dim(axis), at(shape, axis));
-  }
-  return compute(x.dtype(), shape, [&](Index i) {
-    Expr is_data = literal(DType::boolean, 1);
-    for (size_t axis = 0; axis < i.size(); ++axis) {
-      i[axis] = i[axis] - before[axis];
-      const Expr in_range = inside(i[axis], x.shape()[axis]);
-      if (mode == "constant") is_data = is_data && in_range;
-      if (mode != "constant" && !in_range.is_value(1))
-        i[axis] = padded_source(i[axis], x.shape()[axis], mode);
-    }
-    return when(is_data, x.stored(i), cast(x.dtype(), value));
-  });
 }
 
 Tensor onnx_pad(const Call& op) {
@@ -274,6 +244,36 @@ Tensor slice(const Tensor& x, int64_t axis, const Dim& start, const Dim& length,
 Tensor pick(const Tensor& x, int64_t axis, const Dim& index) {
   return compute(x.dtype(), splice(x.shape(), axis, Shape{}), [&](const Index& i) {
     return x.stored(join(part(i, 0, axis), index, part(i, axis)));
+  });
+}
+
+Tensors split(const Tensor& x, int64_t axis, const Shape& lengths) {
+  Tensors parts;
+  Dim start;
+  for (const Dim& length : lengths) {
+    parts.push_back(slice(x, axis, start, length));
+    start = start + length;
+  }
+  require_equal(start, x.dim(axis), "the sum of the parts and the dim that is split must be equal");
+  return parts;
+}
+
+Tensor pad(const Tensor& x, const Index& before, const Shape& shape, const std::string& mode,
+           const Expr& value) {
+  for (int64_t axis = 0; mode != "constant" && axis < x.rank(); ++axis) {
+    require(max(x.dim(axis) - 1, -at(shape, axis)),
+            "only a constant can pad an empty dim to a larger one", x.dim(axis), at(shape, axis));
+  }
+  return compute(x.dtype(), shape, [&](Index i) {
+    Expr is_data = literal(DType::boolean, 1);
+    for (size_t axis = 0; axis < i.size(); ++axis) {
+      i[axis] = i[axis] - before[axis];
+      const Expr in_range = inside(i[axis], x.shape()[axis]);
+      if (mode == "constant") is_data = is_data && in_range;
+      if (mode != "constant" && !in_range.is_value(1))
+        i[axis] = padded_source(i[axis], x.shape()[axis], mode);
+    }
+    return when(is_data, x.stored(i), cast(x.dtype(), value));
   });
 }
 

@@ -48,6 +48,10 @@ class OpTable {
     add(Dialect::ascend, name, signature, std::move(lower));
   }
 
+  void tflite(const std::string& name, const std::string& signature, Lower lower) {
+    add(Dialect::tflite, name, signature, std::move(lower));
+  }
+
   /// Null if there is none.
   const OpDefinition* find(Dialect dialect, const std::string& name) const;
   const auto& all() const { return definitions_; }
@@ -81,5 +85,8 @@ void add_sampling_ops(OpTable& table);
 void add_scatter_ops(OpTable& table);
 void add_selection_ops(OpTable& table);
 void add_signal_ops(OpTable& table);
+void add_tflite_layer_ops(OpTable& table);
+void add_tflite_math_ops(OpTable& table);
+void add_tflite_movement_ops(OpTable& table);
 
 }  // namespace kpack

@@ -60,6 +60,13 @@ double Access::trips() const {
 Workload::Workload(const Nest& nest) : element_bytes(size_of(nest.value.dtype())) {
   FingerprintSet seen;
   survey(nest.value, {}, seen, *this);
+  if (reductions.empty()) return;
+  // The sums set the width. What follows them, such as a 64-bit rescaling, runs far less often.
+  Workload sums = *this;
+  sums.element_bytes = std::min(element_bytes, 4);
+  seen.clear();
+  for (const Expr& reduction : reductions) survey(reduction, {}, seen, sums);
+  element_bytes = sums.element_bytes;
 }
 
 double reuse_of(const Access& access, const Nest& nest) {

@@ -71,7 +71,6 @@ std::pair<Var, double> best_loop(const Expr& reduction, int lanes) {
 }  // namespace
 
 Var choose_lane_axis(const Nest& nest, const Workload& work, int lanes) {
-  if (lanes == 1) return {};
   auto least = static_cast<double>(work.other_operations + 1);
   for (const Access& access : work.accesses) least += access.is_reduced() ? 0 : 1;
   for (const Expr& reduction : work.reductions) least += best_loop(reduction, lanes).second;

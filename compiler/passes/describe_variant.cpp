@@ -40,6 +40,7 @@ class VariantWriter {
     variant_.host_arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(host_arena_.bytes, host_arena_.bytes));
     if (max_arena) check_arena(*max_arena);
+    check_addressable();
     variant_.arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
     variant_.arena_alignment = arena_alignment;
@@ -88,6 +89,16 @@ class VariantWriter {
     }
     throw Error("the arena needs {} bytes, but --max-arena is {}; at its peak it holds{}",
                 arena_.bytes.range.high, limit, peak);
+  }
+
+  /// Indices are as wide as pointers. A size that only a run decides cannot pass this either, since
+  /// its buffer has to exist.
+  void check_addressable() const {
+    for (const Buffer& buffer : plan_.buffers) {
+      if (code_.target().pointer_bits == 64 || buffer.bytes().range().low <= INT32_MAX) continue;
+      throw Error("{} takes {} bytes, more than a 32-bit target can address", buffer.origin,
+                  buffer.bytes().range().low);
+    }
   }
 
   uint64_t add_constant(const Tensor& tensor) { return constants_.add(evaluate(tensor).bytes()); }

@@ -11,6 +11,7 @@ bool is_worth_packing(const Access& access, const Nest& nest, const Schedule& pl
                       const Target& target) {
   if (!access.position.mentions(plan.lane) || !can_pack(access, nest)) return false;
   if (access.load->tensor->is_constant) return true;
+  if (target.is_microcontroller) return false;
   const double reuse = reuse_of(access, nest);
   if (stride_of(access.position, plan.lane) != Dim(1)) return reuse >= 2;
   // Short rows lie close together as they are. Long ones fall into few cache sets.

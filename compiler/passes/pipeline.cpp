@@ -7,6 +7,7 @@
 #include "compiler/passes/fold_constants.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/sequence.h"
+#include "compiler/passes/use_winograd.h"
 #include "packer/error.h"
 
 namespace kpack {
@@ -15,6 +16,8 @@ namespace {
 schema::VariantT lower(const Entry& entry, const CompileOptions& options, const Pools& pools) {
   const Target& target = pools.code.target();
   const auto optimise = [&](Graph graph) {
+    if (!options.avoids_winograd && !target.is_microcontroller)
+      graph = use_winograd(std::move(graph));
     graph = fold_constants(std::move(graph));
     graph = fuse(std::move(graph), options.streams > 1);
     graph = choose_layouts(std::move(graph));

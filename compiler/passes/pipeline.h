@@ -9,6 +9,7 @@ namespace kpack {
 struct CompileOptions {
   std::vector<Target> targets;
   size_t streams = 1;
+  bool avoids_winograd = false;
   std::optional<int64_t> max_arena;
   unsigned jobs = 0;  ///< 0 for one per core. It never changes the result.
   CodePool::Progress progress;

@@ -82,7 +82,7 @@ class Scheduler {
 
   /// Whether a square tile would let a strided load be done as whole vectors and shuffles.
   bool transposes_with(const Var& axis) const {
-    return estimate(axis.extent()) >= plan_.lanes && plan_.lanes <= 16 &&
+    return estimate(axis.extent()) >= plan_.lanes && plan_.lanes > 1 && plan_.lanes <= 16 &&
            std::ranges::any_of(work_.accesses, [&](const Access& access) {
              const auto stride = stride_of(access.position, plan_.lane);
              return stride && estimate(*stride) > 2 && stride_of(access.position, axis) == Dim(1);
@@ -131,14 +131,17 @@ class Scheduler {
   void choose_tile() {
     if (!plan_.lane) return;
     const int64_t sums = std::max<int64_t>(std::ssize(work_.reductions), 1);
-    int64_t most_vectors = std::min<int64_t>(vectors_available(), target_.accumulators_in_flight);
+    int64_t most_vectors = std::min<int64_t>(vectors_available(), 8);
     if (!plan_.lane.extent().is_constant())
-      most_vectors = std::min<int64_t>(most_vectors, is_affine_in_lane() ? 2 : 1);
+      most_vectors =
+          std::min<int64_t>(most_vectors, plan_.lanes > 1 && is_affine_in_lane() ? 2 : 1);
     int64_t vectors = 1;
     if (work_.reductions.empty()) {
       rows_ = plan_.row ? plan_.lanes : 1;
-      vectors =
-          plan_.row ? 1 : std::min<int64_t>(most_vectors, work_.other_operations > 12 ? 2 : 4);
+      vectors = plan_.row
+                    ? 1
+                    : std::min<int64_t>(most_vectors, (work_.other_operations > 12 ? 2 : 4) /
+                                                          (target_.is_microcontroller ? 2 : 1));
     } else if (is_contraction()) {
       double least = HUGE_VAL;
       for (int64_t v = 1; v <= most_vectors; ++v) {
@@ -250,11 +253,13 @@ class Scheduler {
   void choose_chunks() {
     const int64_t per_point =
         std::max<int64_t>(estimate(work_.reduced_operations) + work_.other_operations, 4);
-    const int64_t per_cycle =
-        (plan_.lane || !work_.reductions.empty() ? plan_.lanes : 1) * (is_contraction() ? 4 : 2);
+    const int64_t per_cycle = (plan_.lane || !work_.reductions.empty() ? plan_.lanes : 1) *
+                              int64_t{is_contraction() ? 4 : 2};
     Dim points = 1;
     for (const Var& axis : nest_.axes) points = points * axis.extent();
     plan_.cycles = points * (work_.reduced_operations + work_.other_operations + 4) / per_cycle;
+
+    if (target_.is_microcontroller) return;
 
     // Weights that outgrow L1 are taken a panel at a time, against as many rows as L2 holds well.
     const bool by_panels = is_contraction() && plan_.row && plan_.axes.back().tiles() != 1 &&

@@ -57,6 +57,10 @@ kpack_cpu kpack_host_cpu() {
   return {KPACK_X86_64, features};
 }
 
+#elif defined(__aarch64__)
+
+kpack_cpu kpack_host_cpu() { return {KPACK_AARCH64, 0}; }
+
 #else
 
 kpack_cpu kpack_host_cpu() { return {}; }

@@ -24,12 +24,29 @@ typedef enum kpack_dtype {
   KPACK_BFLOAT16 = 16
 } kpack_dtype;
 
-typedef enum kpack_architecture { KPACK_X86_64 = 1 } kpack_architecture;
+typedef enum kpack_architecture {
+  KPACK_X86_64 = 1,
+  KPACK_AARCH64 = 2,
+  KPACK_ARM_M = 3,
+  KPACK_RISCV32 = 4
+} kpack_architecture;
 
 /* Feature bits have a meaning per architecture. Each x86-64 bit is what that psABI level adds. */
 #define KPACK_FEATURE_X86_V2 (1u << 0)
 #define KPACK_FEATURE_X86_V3 (1u << 1)
 #define KPACK_FEATURE_X86_V4 (1u << 2)
+
+/* Cortex-M, over Armv6-M. */
+#define KPACK_FEATURE_ARM_THUMB2 (1u << 0)
+#define KPACK_FEATURE_ARM_DSP (1u << 1)
+#define KPACK_FEATURE_ARM_FP (1u << 2)
+#define KPACK_FEATURE_ARM_FP_V5 (1u << 3)
+#define KPACK_FEATURE_ARM_FP64 (1u << 4)
+#define KPACK_FEATURE_ARM_V8M (1u << 5)
+#define KPACK_FEATURE_ARM_HELIUM (1u << 6) /* Armv8.1-M with MVE for integers and floats */
+
+/* RISC-V, over RV32IMAC. */
+#define KPACK_FEATURE_RISCV_F (1u << 0)
 
 /* What one block of a kernel is given. Fields are only ever added at the end. */
 typedef struct kpack_kernel_args {

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "compiler/cli/emulate.h"
+#include "compiler/frontend/tensor_file.h"
 #include "compiler/ir/evaluate.h"
 #include "tests/catch.h"
 #include "tests/compiler/random_model.h"
@@ -8,9 +10,9 @@ namespace kpack::test {
 namespace {
 
 /// KPACK_SEEDS=FIRST,COUNT searches further.
-std::pair<uint32_t, uint32_t> seeds() {
+std::pair<uint32_t, uint32_t> seeds(uint32_t count) {
   const char* setting = std::getenv("KPACK_SEEDS");
-  if (setting == nullptr) return {0, 150};
+  if (setting == nullptr) return {0, count};
   const std::string text = setting;
   const auto first = static_cast<uint32_t>(std::stoul(text));
   return {first, first + static_cast<uint32_t>(std::stoul(text.substr(text.find(',') + 1)))};
@@ -49,7 +51,7 @@ void compare(const Array& actual, const Array& expected) {
 
 void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of) {
   const std::vector<Target> targets = runnable_targets();
-  for (auto [seed, end] = seeds(); seed < end; ++seed) {
+  for (auto [seed, end] = seeds(150); seed < end; ++seed) {
     const RandomModel random(seed);
     CompileOptions options;
     options.targets = {targets[seed % targets.size()]};
@@ -72,6 +74,32 @@ TEST_CASE("generated code agrees with the evaluator on random graphs") {
 
 TEST_CASE("generated code agrees with the evaluator on random graphs with symbolic dims") {
   test_random_graphs(&RandomModel::with_symbolic_dims);
+}
+
+TEST_CASE("generated code agrees with the evaluator on emulated boards") {
+  const std::vector<std::string> targets = {"cortex-m4", "cortex-m55", "rv32imac", "aarch64",
+                                            "cortex-m0plus"};
+  for (auto [seed, end] = seeds(60); seed < end; ++seed) {
+    const RandomModel random(seed);
+    CompileOptions options;
+    options.targets = {find_target(targets[seed % targets.size()]).value()};
+    INFO(options.targets[0].name << ", " << random.text());
+    CHECK_NOTHROW([&] {
+      // The entry's name comes before the pack in the board's memory, so this moves the pack.
+      Model model = seed % 2 == 0 ? random.model : random.with_symbolic_dims();
+      model.name.resize(size_t{64} * (seed % 67 + 1), '_');
+      const ScratchFolder folder;
+      cli::RunOptions run;
+      run.pack = folder.path("pack");
+      write_file(run.pack,
+                 compile([&](const Target&) { return lower_models({model}); }, options).finish());
+      for (const Array& input : random.inputs)
+        run.inputs.push_back(folder.write(std::to_string(run.inputs.size()), encode_npy(input)));
+      const std::vector<Array> expected = evaluate_plainly(random);
+      for (size_t i = 0; const auto& [name, output] : cli::emulate(run, false).outputs)
+        compare(output, expected[i++]);
+    }());
+  }
 }
 
 }  // namespace kpack::test

@@ -3,7 +3,17 @@
 import numpy as np
 import onnx
 import pytest
-from harness import Pack, Refused, assert_close, onnx_runtime, runnable_targets, sample, shared
+from harness import (
+    Pack,
+    Refused,
+    assert_close,
+    model,
+    node,
+    onnx_runtime,
+    runnable_targets,
+    sample,
+    shared,
+)
 from onnx import numpy_helper
 
 
@@ -14,7 +24,14 @@ def model_file(name):
 @pytest.mark.parametrize("target", runnable_targets())
 @pytest.mark.parametrize(
     "name",
-    "mnist8 mlperf_resnet8_f32 mlperf_vww_f32 yunet_n_320 silero_vad_16k_static dtln_stage1_lstm".split(),
+    [
+        "mnist8",
+        "mlperf_resnet8_f32",
+        "mlperf_vww_f32",
+        "yunet_n_320",
+        "silero_vad_16k_static",
+        "dtln_stage1_lstm",
+    ],
 )
 def test_static_model_matches(tmp_path, name, target):
     pack = Pack(tmp_path, model_file(name), "--target", target)
@@ -61,3 +78,16 @@ def test_one_magika_pack_takes_any_batch(tmp_path):
     for batch in (1, 2, 5):
         x = np.random.default_rng(batch).integers(-1, 259, (batch, 2048), np.int32)
         assert_close(pack.run(x), onnx_runtime(path, x))
+
+
+@pytest.mark.parametrize(("size", "pads"), [((16, 16), 1), ((19, 23), 0), (("h", "w"), 2)])
+def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(tmp_path, size, pads):
+    x = sample(2, 24, *(size if pads < 2 else (5, 14)))
+    nodes = [node("Conv", "x w b", "t", pads=[pads] * 4), node("Relu", "t")]
+    constants = {"w": sample(19, 24, 3, 3), "b": sample(19)}
+    source = model(nodes, {"x": (np.float32, [2, 24, *size])}, constants=constants)
+    (expected,) = onnx_runtime(source, x)
+    for flags, kernel_count, error in [([], 5, 2e-5), (["--no-winograd"], 1, 2e-6)]:
+        pack = Pack(tmp_path, source, *flags)
+        assert len(pack.variant()["kernels"]) == kernel_count
+        assert_close(pack.run(x), [expected], rtol=0, atol=error * expected.max())

@@ -35,8 +35,8 @@ runtime::OpDesc muls(int64_t length, double value) {
 }
 
 std::vector<float> floats(const Buffer& buffer) {
-  return {static_cast<float*>(buffer.data),
-          static_cast<float*>(buffer.data) + buffer.size / sizeof(float)};
+  const std::span values(static_cast<float*>(buffer.data), buffer.size / sizeof(float));
+  return {values.begin(), values.end()};
 }
 
 }  // namespace

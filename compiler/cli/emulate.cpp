@@ -1,0 +1,245 @@
+#include "compiler/cli/emulate.h"
+
+#include <llvm/Support/Program.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "compiler/cli/emulator/job.h"
+#include "compiler/codegen/embedded.h"
+#include "compiler/ir/dim.h"
+#include "packer/flat_image.h"
+#include "packer/pack_reader.h"
+
+namespace kpack::cli {
+namespace {
+
+struct Board {
+  std::string_view core;  ///< It runs the targets whose names start with this.
+  std::string_view harness;
+  std::string qemu;
+  std::vector<std::string> machine;
+  uint32_t start;
+  uint32_t job;  ///< In flash, where the board has that.
+  uint32_t job_room;
+  uint32_t ram;
+  uint32_t ram_size;
+  double instructions_per_tick;
+};
+
+const std::vector<Board>& boards() {
+  constexpr uint32_t mib = 1 << 20;
+  constexpr uint32_t after_code = 0x8040;  // Aligned no more than a pack needs.
+  static const std::vector<Board> all = {
+      // The larger boards would hide a fault on an unaligned access.
+      {"cortex-m0plus",
+       "thumbv6m",
+       "arm",
+       {"microbit", "-global", "nrf51-soc.flash-size=1048576", "-global",
+        "nrf51-soc.sram-size=262144"},
+       0,
+       after_code,
+       mib - after_code,
+       0x2000'0000,
+       mib / 4,
+       62.5},
+      {"cortex-m4",
+       "thumbv7m",
+       "arm",
+       {"mps2-an386"},
+       0,
+       after_code,
+       4 * mib - after_code,
+       0x2000'0000,
+       4 * mib,
+       40},
+      {"cortex-m7",
+       "thumbv7m",
+       "arm",
+       {"mps2-an500"},
+       0,
+       after_code,
+       4 * mib - after_code,
+       0x2000'0000,
+       4 * mib,
+       40},
+      {"cortex-m33",
+       "thumbv7m",
+       "arm",
+       {"mps2-an505"},
+       0x1000'0000,
+       0x1000'0000 + after_code,
+       4 * mib - after_code,
+       0x3800'0000,
+       4 * mib,
+       50},
+      {"cortex-m55",
+       "thumbv7m",
+       "arm",
+       {"mps3-an547"},
+       0,
+       0x6000'0040,
+       128 * mib,
+       0x6900'0000,
+       64 * mib,
+       31.25},
+      {"rv32",
+       "riscv32",
+       "riscv32",
+       {"virt", "-m", "512M", "-bios", "none"},
+       0x8000'0000,
+       0x8010'0040,
+       192 * mib,
+       0x9000'0000,
+       128 * mib,
+       1},
+      {"aarch64",
+       "aarch64",
+       "aarch64",
+       {"virt", "-m", "512M", "-cpu", "cortex-a53", "-nic", "none"},
+       0x4020'0000,
+       0x4030'0040,
+       192 * mib,
+       0x5000'0000,
+       128 * mib,
+       16},
+  };
+  return all;
+}
+
+std::pair<const schema::VariantT&, const Board&> choose_board(const schema::EntryT& entry) {
+  for (const auto& variant : entry.variants) {
+    for (const Board& board : boards()) {
+      if (variant->target.starts_with(board.core)) return {*variant, board};
+    }
+  }
+  throw Error("--emulate needs a variant for an Arm or RISC-V target");
+}
+
+std::string make_job(const Board& board, const schema::VariantT& variant, const std::string& entry,
+                     Bytes pack, const std::vector<Array>& inputs) {
+  std::string bytes = std::string(sizeof(emulator::Job), 0) + entry + '\0';
+  const auto append = [&](const void* data, size_t size, int64_t alignment) {
+    bytes.resize(static_cast<size_t>(round_up(std::ssize(bytes), alignment)));
+    bytes.append(static_cast<const char*>(data), size);
+    return static_cast<uint32_t>(bytes.size() - size);
+  };
+  emulator::Job job = {variant.features,
+                       variant.architecture,
+                       append(pack.data(), pack.size(), 64),
+                       static_cast<uint32_t>(pack.size()),
+                       append("", 0, 8),
+                       0,
+                       board.ram,
+                       board.ram_size,
+                       0};
+  for (const Array& input : inputs) {
+    kpack_shape shape = {static_cast<uint32_t>(input.shape().size()), {}};
+    std::copy_n(input.shape().begin(), std::min<size_t>(shape.rank, KPACK_MAX_RANK), shape.dims);
+    append(&shape, sizeof shape, 8);
+  }
+  job.data_offset = append("", 0, 8);
+  for (const Array& input : inputs) append(input.bytes().data(), input.bytes().size(), 8);
+  if (bytes.size() > board.job_room)
+    throw Error("the pack and its inputs take {} bytes, but the emulated board has room for {}",
+                bytes.size(), board.job_room);
+  std::memcpy(bytes.data(), &job, sizeof job);
+  return bytes;
+}
+
+/// Gives the contents of the file that the firmware writes.
+std::string run_qemu(const Board& board, const std::string& job) {
+  const llvm::ErrorOr<std::string> qemu = llvm::sys::findProgramByName("qemu-system-" + board.qemu);
+  if (!qemu)
+    throw Error(
+        "--emulate needs qemu-system-{}; Debian has it in qemu-system-arm or qemu-system-misc",
+        board.qemu);
+  const ScratchFolder folder;
+  folder.write("job", job);
+  folder.write("result", "");
+  const std::string log = folder.write("log", "");
+  const std::string script = fmt::format(
+      "stack_top = {}; job = {}; start = {};\n"
+      "SECTIONS {{ .image {} : {{ KEEP(*(.start)) *(.text* .rodata* .srodata*) }} /DISCARD/ : {{ "
+      "*(.ARM.exidx* .eh_frame) }} }}\n",
+      board.ram + board.ram_size, board.job, board.start, board.start);
+  folder.write("firmware",
+               link_objects({std::string(embedded_file(board.harness))}, script, {"start"}));
+
+  // Semihosting writes to the working folder.
+  const std::string env = "/usr/bin/env";
+  std::vector<std::string> words = {
+      env,        "-C",         folder.path(""),
+      *qemu,      "-nographic", "-semihosting",
+      "-icount",  "shift=0",    "-kernel",
+      "firmware", "-device",    fmt::format("loader,file=job,addr={},force-raw=on", board.job),
+      "-M"};
+  words.insert(words.end(), board.machine.begin(), board.machine.end());
+  const std::optional<llvm::StringRef> redirects[] = {"", log, log};
+  constexpr unsigned seconds = 600;
+  if (const int status =
+          llvm::sys::ExecuteAndWait(env, std::vector<llvm::StringRef>(words.begin(), words.end()),
+                                    std::nullopt, redirects, seconds);
+      status != 0) {
+    throw Error("the emulated board stopped with status {}\n{}", status, read_file(log));
+  }
+  return read_file(folder.path("result"));
+}
+
+}  // namespace
+
+Emulation emulate(const RunOptions& options, bool invents_inputs) {
+  const runtime::Pack pack = open_verified(options);
+  const kpack_pack* opened = kpack_module_pack(pack.module());
+  const Bytes bytes(reinterpret_cast<const std::byte*>(opened->bytes), kpack_pack_size(opened));
+  const schema::IndexT index = read_index(bytes);
+  const schema::EntryT& entry = **std::ranges::find_if(index.entries, [&](const auto& e) {
+    return options.entry.empty() || e->name == options.entry;
+  });
+  const auto [variant, board] = choose_board(entry);
+
+  // The host's core reads the signature; none of the variant's code runs here.
+  kpack_variant selected;
+  kpack_error error;
+  if (kpack_select(opened, entry.name.c_str(), {variant.architecture, variant.features}, &selected,
+                   &error) != KPACK_OK)
+    throw runtime::Error(error);
+  std::vector<uint64_t> memory(selected.context_size / sizeof(uint64_t) + 1);
+  kpack_context* context = nullptr;
+  if (kpack_context_init(&selected, memory.data(), selected.context_size, &context, &error) !=
+      KPACK_OK)
+    throw runtime::Error(error);
+
+  const std::string result =
+      run_qemu(board, make_job(board, variant, entry.name, bytes,
+                               read_inputs(context, options.inputs, invents_inputs)));
+  Bytes rest = bytes_of(result);
+  const auto take = [&](size_t size) {
+    if (size > rest.size()) throw Error("the emulated board's report is cut short");
+    return std::exchange(rest, rest.subspan(size)).first(size);
+  };
+  emulator::Outcome outcome = {};
+  std::memcpy(&outcome, take(sizeof outcome).data(), sizeof outcome);
+  if (outcome.status != KPACK_OK) throw Error("{}", result.c_str() + sizeof outcome);
+
+  Emulation emulation{variant.target,
+                      {},
+                      std::llround(outcome.ticks * board.instructions_per_tick),
+                      outcome.stack_bytes,
+                      outcome.context_bytes};
+  for (uint32_t i = 0; i < selected.output_count; ++i) {
+    kpack_tensor_info info = {};
+    kpack_tensor(context, KPACK_OUTPUT, i, KPACK_BOUND, &info, nullptr);
+    kpack_shape shape = {};
+    std::memcpy(&shape, take(sizeof shape).data(), sizeof shape);
+    const std::vector<int64_t> dims(shape.dims, shape.dims + info.shape.rank);
+    const auto dtype = static_cast<DType>(info.dtype);
+    emulation.outputs.emplace_back(
+        info.name, Array(dtype, dims, take(static_cast<size_t>(Array::bytes_for(dtype, dims)))));
+  }
+  return emulation;
+}
+
+}  // namespace kpack::cli

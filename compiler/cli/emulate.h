@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/cli/runner.h"
+
+namespace kpack::cli {
+
+struct Emulation {
+  std::string target;
+  std::vector<std::pair<std::string, Array>> outputs;
+  int64_t instructions;  ///< Of the whole `kpack_run`, to within a tick of the board's counter.
+  uint32_t stack_bytes;  ///< The most that it used, the runtime's own frames included.
+  uint32_t context_bytes;
+};
+
+/// Runs the first variant of an entry that has an emulated board, under QEMU. Inputs that are left
+/// out are an error, or made up if `invents_inputs`.
+Emulation emulate(const RunOptions& options, bool invents_inputs);
+
+}  // namespace kpack::cli

@@ -1,0 +1,232 @@
+// Bare-metal firmware that runs one job with the real runtime core, and reports by semihosting.
+#include "compiler/cli/emulator/job.h"
+
+using kpack::emulator::Job;
+using kpack::emulator::Outcome;
+
+extern "C" {
+extern const Job job;  // These two are placed by the linker, for each board.
+extern char stack_top[];
+[[noreturn]] void run_job();
+}
+
+namespace {
+
+enum Request : uint8_t { open_file = 1, close_file = 2, write_file = 5, exit_with_status = 0x20 };
+
+#if defined(__thumb__)
+
+[[noreturn]] void reset() {
+  constexpr uintptr_t coprocessor_access = 0xe000ed88;
+  *reinterpret_cast<volatile uint32_t*>(coprocessor_access) = 0xf << 20;
+  __asm__ volatile("dsb; isb");
+  auto* systick = reinterpret_cast<volatile uint32_t*>(0xe000e010);
+  systick[1] = 0xffffff;
+  systick[0] = 5;  // On, at the processor's clock.
+  run_job();
+}
+
+void fault();
+[[gnu::used, gnu::section(".start")]] const void* const vectors[] = {
+    stack_top, reinterpret_cast<void*>(reset), nullptr, reinterpret_cast<void*>(fault)};
+
+/// SysTick counts down, in 24 bits.
+uint32_t ticks_since(uint32_t start) {
+  return (0 - *reinterpret_cast<volatile uint32_t*>(0xe000e018) - start) & 0xffffff;
+}
+
+uintptr_t ask_host(Request request, const uintptr_t* arguments) {
+  register uintptr_t result __asm__("r0") = request;
+  register const uintptr_t* block __asm__("r1") = arguments;
+  __asm__ volatile("bkpt 0xab" : "+r"(result) : "r"(block) : "memory");
+  return result;
+}
+
+void fault() {
+  const uintptr_t arguments[] = {0x20026, 3};
+  ask_host(exit_with_status, arguments);
+}
+
+#elif defined(__riscv)
+
+// Turns the FPU on.
+__asm__(
+    ".section .start, \"ax\"\n la sp, stack_top\n li t0, 0x2000\n csrs mstatus, t0\n j run_job\n");
+
+uint32_t ticks_since(uint32_t start) {
+  uint32_t now = 0;
+  __asm__ volatile("csrr %0, minstret" : "=r"(now));
+  return now - start;
+}
+
+uintptr_t ask_host(Request request, const uintptr_t* arguments) {
+  register uintptr_t result __asm__("a0") = request;
+  register const uintptr_t* block __asm__("a1") = arguments;
+  __asm__ volatile(
+      ".balign 16\n .option push\n .option norvc\n slli x0, x0, 31\n ebreak\n srai x0, x0, 7\n "
+      ".option pop"
+      : "+r"(result)
+      : "r"(block)
+      : "memory");
+  return result;
+}
+
+#else
+
+// Turns NEON on.
+__asm__(
+    ".section .start, \"ax\"\n ldr x0, =stack_top\n mov sp, x0\n mov x0, 0x300000\n msr cpacr_el1, "
+    "x0\n isb\n b run_job\n");
+
+uint32_t ticks_since(uint32_t start) {
+  uint64_t now = 0;
+  __asm__ volatile("mrs %0, cntvct_el0" : "=r"(now));
+  return static_cast<uint32_t>(now) - start;
+}
+
+uintptr_t ask_host(Request request, const uintptr_t* arguments) {
+  register uintptr_t result __asm__("x0") = request;
+  register const uintptr_t* block __asm__("x1") = arguments;
+  __asm__ volatile("hlt 0xf000" : "+r"(result) : "r"(block) : "memory");
+  return result;
+}
+
+#endif
+
+class Run {
+ public:
+  Run() {
+    constexpr uintptr_t write_binary = 5;
+    const uintptr_t arguments[] = {reinterpret_cast<uintptr_t>("result"), write_binary, 6};
+    file_ = ask_host(open_file, arguments);
+  }
+
+  [[noreturn]] void run() {
+    const auto* base = reinterpret_cast<const char*>(&job);
+    const char* entry = base + sizeof job;
+    kpack_pack pack;
+    kpack_variant variant;
+    check(kpack_open(&pack, base + job.pack_offset, job.pack_size, &error_));
+    check(kpack_select(&pack, entry, {job.architecture, job.features}, &variant, &error_));
+    check(kpack_context_init(&variant, take(variant.context_size), variant.context_size, &context_,
+                             &error_));
+    check(kpack_resize(context_, reinterpret_cast<const kpack_shape*>(base + job.shapes_offset),
+                       variant.input_count, &error_));
+
+    const char* data = base + job.data_offset;
+    for (uint32_t i = 0; i < variant.input_count; ++i) {
+      const size_t bytes = size_of(KPACK_INPUT, i, KPACK_ACTUAL);
+      check(kpack_bind_input(context_, i, data, bytes, &error_));
+      data += (bytes + 7) / 8 * 8;
+    }
+    auto* outputs = static_cast<void**>(take(uint64_t{variant.output_count} * sizeof(void*)));
+    for (uint32_t i = 0; i < variant.output_count; ++i) {
+      const size_t bytes = size_of(KPACK_OUTPUT, i, KPACK_BOUND);
+      check(kpack_bind_output(context_, i, outputs[i] = take(bytes), bytes, &error_));
+    }
+    int64_t arena_bytes = 0;
+    check(kpack_arena_size(context_, KPACK_BOUND, &arena_bytes, &error_));
+    check(kpack_bind_arena(context_, take(static_cast<uint64_t>(arena_bytes)),
+                           static_cast<size_t>(arena_bytes), &error_));
+
+    Outcome outcome = measure();
+    outcome.context_bytes = static_cast<uint32_t>(variant.context_size);
+    write(&outcome, sizeof outcome);
+    for (uint32_t i = 0; i < variant.output_count; ++i) {
+      const size_t bytes = size_of(KPACK_OUTPUT, i, KPACK_ACTUAL);
+      write(&info_.shape, sizeof info_.shape);
+      write(outputs[i], bytes);
+    }
+    finish();
+  }
+
+ private:
+  static constexpr size_t stack_bytes = 16 << 10;
+  static constexpr char paint = 0x5a;
+
+  [[gnu::noinline]] Outcome measure() {
+    volatile char* floor = stack_top - stack_bytes;
+    const auto* frame = static_cast<const char*>(__builtin_frame_address(0));
+    for (volatile char* next = floor; next < frame - 128; ++next) *next = paint;
+    const uint32_t start = ticks_since(0);
+    const kpack_status status = kpack_run(context_, nullptr, &error_);
+    const uint32_t ticks = ticks_since(start);
+    while (*floor == paint) ++floor;
+    check(status);
+    return {KPACK_OK, ticks, static_cast<uint32_t>(frame - floor), 0};
+  }
+
+  size_t size_of(kpack_role role, uint32_t i, kpack_sizing sizing) {
+    check(kpack_tensor(context_, role, i, sizing, &info_, &error_));
+    return static_cast<size_t>(info_.bytes);
+  }
+
+  void* take(uint64_t bytes) {
+    const uintptr_t start = job.ram_start + static_cast<uintptr_t>(used_);
+    used_ += (bytes + 63) / 64 * 64;
+    if (used_ + stack_bytes > job.ram_size) {
+      error_ = {KPACK_BUFFER_TOO_SMALL,
+                "the emulated board has only %0 bytes of RAM",
+                "",
+                {job.ram_size, 0, 0}};
+      check(error_.status);
+    }
+    return reinterpret_cast<void*>(start);
+  }
+
+  void write(const void* data, size_t bytes) const {
+    const uintptr_t arguments[] = {file_, reinterpret_cast<uintptr_t>(data), bytes};
+    ask_host(write_file, arguments);
+  }
+
+  void check(kpack_status status) const {
+    if (status == KPACK_OK) return;
+    const Outcome outcome = {status, 0, 0, 0};
+    char text[256];
+    write(&outcome, sizeof outcome);
+    write(kpack_error_text(&error_, text, sizeof text), sizeof text);
+    finish();
+  }
+
+  [[noreturn]] void finish() const {
+    const uintptr_t arguments[] = {0x20026, 0};  // The application has ended.
+    ask_host(close_file, &file_);
+    for (;;) ask_host(exit_with_status, arguments);
+  }
+
+  uintptr_t file_ = 0;
+  uint64_t used_ = 0;
+  kpack_context* context_ = nullptr;
+  kpack_error error_;
+  kpack_tensor_info info_;
+};
+
+}  // namespace
+
+// All of libc that the core needs.
+extern "C" {
+
+void* memcpy(void* to, const void* from, size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) static_cast<char*>(to)[i] = static_cast<const char*>(from)[i];
+  return to;
+}
+
+void* memset(void* to, int value, size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) static_cast<char*>(to)[i] = static_cast<char>(value);
+  return to;
+}
+
+int memcmp(const void* a, const void* b, size_t bytes) {
+  int difference = 0;
+  for (size_t i = 0; i < bytes && difference == 0; ++i)
+    difference = static_cast<const uint8_t*>(a)[i] - static_cast<const uint8_t*>(b)[i];
+  return difference;
+}
+
+int strcmp(const char* a, const char* b) {
+  for (; *a != 0 && *a == *b; ++a) ++b;
+  return static_cast<uint8_t>(*a) - static_cast<uint8_t>(*b);
+}
+
+void run_job() { Run().run(); }
+}

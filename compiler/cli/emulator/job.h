@@ -1,0 +1,30 @@
+// What `--emulate` and the firmware in harness.cpp tell each other.
+#pragma once
+
+#include "kpack/kpack.h"
+
+namespace kpack::emulator {
+
+/// In the board's memory it is followed by the entry's name, the pack, the shapes of the inputs and
+/// their data. Offsets count from its start.
+struct Job {
+  uint64_t features;
+  uint32_t architecture;
+  uint32_t pack_offset;
+  uint32_t pack_size;
+  uint32_t shapes_offset;
+  uint32_t data_offset;  ///< Each input is padded to 8 bytes.
+  uint32_t ram_start;
+  uint32_t ram_size;
+  uint32_t reserved;
+};
+
+/// The file "result" starts with this. An error's text follows, or each output's shape and bytes.
+struct Outcome {
+  uint32_t status;
+  uint32_t ticks;  ///< Of the board's counter, for the call to `kpack_run`.
+  uint32_t stack_bytes;
+  uint32_t context_bytes;
+};
+
+}  // namespace kpack::emulator

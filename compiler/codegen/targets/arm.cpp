@@ -1,0 +1,75 @@
+#include "compiler/codegen/targets/arm.h"
+
+namespace kpack {
+namespace {
+
+Target cortex_m(const std::string& core, const std::string& architecture, uint64_t features,
+                const std::string& summary) {
+  Target target = microcontroller();
+  target.name = target.llvm_cpu = "cortex-" + core;
+  target.summary = summary;
+  target.architecture = KPACK_ARM_M;
+  target.features = features;
+  // Not "eabi", whose routines have names and conventions of their own. Kernels take no floats, so
+  // the firmware's float ABI does not matter.
+  target.triple = architecture + "-unknown-none-elf";
+  target.llvm_abi = "aapcs";
+  target.llvm_features = "+reserve-r9";  // Some firmware keeps its data's address there.
+  target.vector_registers = 9;
+  return target;
+}
+
+Target without(Target target, const std::string& suffix, uint64_t features,
+               const std::string& llvm_features) {
+  target.name += '+' + suffix;
+  target.summary =
+      suffix == "nofp" ? "the same with no FPU" : "the same with a single-precision FPU";
+  target.features &= ~features;
+  target.llvm_features += ',' + llvm_features;
+  return target;
+}
+
+}  // namespace
+
+std::vector<Target> arm_targets() {
+  constexpr uint64_t v7em = KPACK_FEATURE_ARM_THUMB2 | KPACK_FEATURE_ARM_DSP | KPACK_FEATURE_ARM_FP;
+  constexpr uint64_t any_fp =
+      KPACK_FEATURE_ARM_FP | KPACK_FEATURE_ARM_FP_V5 | KPACK_FEATURE_ARM_FP64;
+  Target m0 = cortex_m("m0plus", "thumbv6m", 0, "Armv6-M, with soft float");
+  m0.vector_registers = 5;
+  const Target m4 = cortex_m("m4", "thumbv7em", v7em, "Armv7E-M with a single-precision FPU");
+  const Target m7 =
+      cortex_m("m7", "thumbv7em", v7em | any_fp, "Armv7E-M with a double-precision FPU");
+  const Target m33 =
+      cortex_m("m33", "thumbv8m.main", v7em | KPACK_FEATURE_ARM_FP_V5 | KPACK_FEATURE_ARM_V8M,
+               "Armv8-M with DSP and a single-precision FPU");
+  Target m55 = cortex_m("m55", "thumbv8.1m.main", m33.features | any_fp | KPACK_FEATURE_ARM_HELIUM,
+                        "Armv8.1-M with Helium and a double-precision FPU");
+  m55.vector_bytes = 16;
+  m55.vector_registers = 8;
+  m55.has_fma = true;
+
+  Target a64;
+  a64.name = "aarch64";
+  a64.summary = "64-bit Arm with NEON";
+  a64.architecture = KPACK_AARCH64;
+  a64.triple = "aarch64-unknown-none-elf";
+  a64.llvm_features = "+neon,+reserve-x18";  // Some systems own that register.
+  a64.vector_registers = 32;
+  a64.has_fma = true;
+  a64.converts_float16 = true;
+
+  const std::string no_fpu = "+soft-float,-fpregs";
+  return {a64,
+          m0,
+          m4,
+          without(m4, "nofp", any_fp, no_fpu),
+          m7,
+          without(m7, "nofp.dp", KPACK_FEATURE_ARM_FP64, "-fp64"),
+          without(m7, "nofp", any_fp, no_fpu),
+          m33,
+          without(m33, "nofp", any_fp, no_fpu),
+          m55};
+}
+
+}  // namespace kpack

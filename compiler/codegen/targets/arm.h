@@ -1,0 +1,9 @@
+#pragma once
+
+#include "compiler/codegen/target.h"
+
+namespace kpack {
+
+std::vector<Target> arm_targets();
+
+}  // namespace kpack

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "compiler/codegen/target.h"
+
+namespace kpack {
+
+std::vector<Target> riscv_targets();
+
+}  // namespace kpack

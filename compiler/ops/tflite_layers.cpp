@@ -1,0 +1,192 @@
+// TFLite's convolutions, fully connected layers and pools, on NHWC tensors.
+#include <algorithm>
+
+#include "compiler/ops/tflite.h"
+#include "compiler/ops/window.h"
+
+namespace kpack {
+namespace {
+
+Window window_of(const Call& op, Shape kernel) {
+  return {part(op.ranked(0, 4).shape(), 1, 3),
+          std::move(kernel),
+          {{op.integer("stride_h"), op.integer("stride_w")},
+           {op.integer("dilation_h", 1), op.integer("dilation_w", 1)},
+           {},
+           op.flag("padding") ? "VALID" : "SAME_UPPER"}};
+}
+
+/// Rounds each row to 8 bits, as LiteRT does to float inputs that meet int8 weights.
+Tensor rounded_rows(const Tensor& x, bool asymmetric) {
+  const Integers axes = axes_from(1, x.rank());
+  return map(x.dtype(), {x, reduce_axes(Op::minimum, x, axes), reduce_axes(Op::maximum, x, axes)},
+             [&](const std::vector<Expr>& v) {
+               const Expr low = min(v[1], 0);
+               const Expr high = max(v[2], 0);
+               const Expr step = asymmetric ? (high - low) / 255 : max(high, -low) / 127;
+               const Expr zero = asymmetric ? round_away(-128 - low / step) : 0;
+               return select(step > 0,
+                             (clamp(round_away(v[0] * (1 / step) + zero), -128, 127) - zero) * step,
+                             0);
+             });
+}
+
+/// What the three weighted ops have in common: the types of their sums, the bias and the rescaling.
+class Layer {
+ public:
+  /// The weights have an output channel along `channel_axis`.
+  Layer(const Call& op, const Tensor& input, int64_t channel_axis,
+        std::optional<bool> asymmetric = std::nullopt)
+      : x(input), weights(op[1]), op_(op), channels_(weights.dim(channel_axis)) {
+    if (is_float(x.dtype()) && is_float(weights.dtype())) return;
+    scales_ = op.input_spec(1)->quantization.scales;
+    if (weights.dtype() != DType::int8 ||
+        (scales_.size() != 1 && channels_ != std::ssize(scales_)) ||
+        Affine::of_input(op, 1).zero != 0) {
+      throw Error(
+          "the weights must be int8, with a zero point of 0 and one scale or one for each output "
+          "channel");
+    }
+    if (!is_float(x.dtype())) {
+      sum_type_ = x.dtype() == DType::int16 && (!op.has(2) || op[2].dtype() == DType::int64)
+                      ? DType::int64
+                      : DType::int32;
+      zero_ = Affine::of_input(op, 0).zero;
+      return;
+    }
+    const Tensor scale = constant(Array::of(DType::float32, scales_));
+    weights = compute(DType::float32, weights.shape(), [&](const Index& i) {
+      return cast(DType::float32, op[1](i)) * scale(at(i, channel_axis));
+    });
+    x = rounded_rows(x, asymmetric.value_or(scales_.size() > 1));
+  }
+
+  /// `sum` adds up `product` of each input and weight. The last axis of `shape` is the channel.
+  using Product = std::function<Expr(const Expr& input, const Expr& weight)>;
+  Tensor finish(const Shape& shape, bool is_padded,
+                const std::function<Expr(const Index&, const Product&)>& sum) const {
+    Tensor bias = convert(sum_type_, op_.has(2) ? conform(op_[2], {channels_}, "the bias")
+                                                : fill(sum_type_, {channels_}, 0));
+    // With no padding, the zero point's share of each sum is the same everywhere.
+    const int64_t zero = is_padded ? zero_ : 0;
+    if (zero != zero_) {
+      bias = compute(sum_type_, {channels_}, [&](const Index& c) {
+        return bias(c) -
+               zero_ * sum(join(Index(shape.size() - 1), c), [&](const Expr&, const Expr& weight) {
+                 return cast(sum_type_, weight);
+               });
+      });
+    }
+    const auto [significands, shifts] = multipliers(shape.size() == 2);
+    return compute(output_dtype(op_), shape, [&](const Index& i) {
+      const Expr total = sum(i,
+                             [&](const Expr& input, const Expr& weight) {
+                               return (cast(sum_type_, input) - zero) * cast(sum_type_, weight);
+                             }) +
+                         bias(i.back());
+      return activated(op_, is_float(sum_type_) ? total
+                                                : rescale(total, significands(i.back()),
+                                                          cast(DType::int32, shifts(i.back()))));
+    });
+  }
+
+  Tensor x;
+  Tensor weights;
+
+ private:
+  /// A fully connected layer with a single scale takes the first product in float32.
+  std::pair<Tensor, Tensor> multipliers(bool is_fully_connected) const {
+    if (is_float(sum_type_)) return {};
+    Integers significands;
+    Integers shifts;
+    for (const double scale : scales_) {
+      const double product = Affine::of_input(op_, 0).scale * scale;
+      const Multiplier multiplier(
+          (is_fully_connected && scales_.size() == 1 ? static_cast<float>(product) : product) /
+          Affine::of_output(op_).scale);
+      significands.push_back(multiplier.significand);
+      shifts.push_back(multiplier.shift);
+    }
+    return {constant(Array::of(DType::int32, significands)),
+            constant(Array::of(DType::int8, shifts))};
+  }
+
+  const Call& op_;
+  Dim channels_;
+  std::vector<double> scales_;
+  DType sum_type_ = DType::float32;
+  int64_t zero_ = 0;
+};
+
+Tensor convolution(const Call& op, bool is_depthwise) {
+  const Shape& filter = op.ranked(1, 4).shape();
+  const Window window = window_of(op, part(filter, 1, 3));
+  const Layer layer(op, op[0], is_depthwise ? 3 : 0);
+  const Dim channels = filter[is_depthwise ? 3 : 0];
+  const Dim depth = is_depthwise ? 1 : filter[3];
+  const Dim groups = op[0].dim(3) / depth;
+  const Dim per_group = channels / groups;
+  require_equal(groups * depth, op[0].dim(3),
+                "the input's channels and those that the weights take must be equal");
+  require_equal(per_group * groups, channels,
+                "the output channels in whole groups and in all must be equal");
+  const bool is_padded = join(window.before, window.after) != Index(4);
+  return layer.finish(
+      join(op[0].dim(0), window.output, channels), is_padded,
+      [&](const Index& i, const Layer::Product& product) {
+        return sum_over(join(window.kernel, depth), [&](const Index& k) {
+          const Index source = window.source(part(i, 1), k);
+          const Expr weight =
+              is_depthwise ? layer.weights(0, k[0], k[1], i[3]) : layer.weights(i[3], k);
+          return when(window.covers(source),
+                      product(layer.x(i[0], source, i[3] / per_group * depth + k[2]), weight), 0);
+        });
+      });
+}
+
+Tensor fully_connected(const Call& op) {
+  if (op.flag("weights_format")) throw Error("shuffled weights are not supported");
+  const Dim depth = op.ranked(1, 2).dim(1);
+  const Layer layer(op, reshape(op[0], {op[0].size() / depth, depth}), 0,
+                    op.flag("asymmetric_quantize_inputs"));
+  const Tensor result = layer.finish({layer.x.dim(0), op[1].dim(0)}, false,
+                                     [&](const Index& i, const Layer::Product& product) {
+                                       return sum_over({depth}, [&](const Index& k) {
+                                         return product(layer.x(i[0], k), layer.weights(i[1], k));
+                                       });
+                                     });
+  return op.flag("keep_num_dims") ? reshape(result, splice(op.ranked(0, 1, max_rank).shape(),
+                                                           op[0].rank() - 1, result.dim(1)))
+                                  : result;
+}
+
+Tensor pool(const Call& op, Op combiner) {
+  const Tensor& x = op[0];
+  const Window window = window_of(op, {op.integer("filter_h"), op.integer("filter_w")});
+  const DType type = is_float(x.dtype()) ? x.dtype() : DType::int32;
+  return compute(x.dtype(), join(x.dim(0), window.output, x.dim(3)), [&](const Index& i) {
+    Expr value = reduce_over(combiner, window.kernel, [&](const Index& tap) {
+      const Index source = window.source(part(i, 1), tap);
+      return when(window.covers(source), cast(type, x(i[0], source, i[3])),
+                  identity_of(combiner, type));
+    });
+    const Expr count = to_real(type, window.taps_inside(part(i, 1), false));
+    if (combiner == Op::add)
+      value = (is_float(type) ? value : value + select(value > 0, count / 2, -(count / 2))) / count;
+    return activated(op, is_float(type) ? value : Affine::of_output(op).centred(value));
+  });
+}
+
+}  // namespace
+
+void add_tflite_layer_ops(OpTable& table) {
+  const std::string input = "input:float32|int8|int16";
+  const std::string weighted = input + " filter:float32|int8 bias:float32|index?";
+  table.tflite("CONV_2D", weighted, [](const Call& op) { return convolution(op, false); });
+  table.tflite("DEPTHWISE_CONV_2D", weighted, [](const Call& op) { return convolution(op, true); });
+  table.tflite("FULLY_CONNECTED", weighted, fully_connected);
+  table.tflite("AVERAGE_POOL_2D", input, [](const Call& op) { return pool(op, Op::add); });
+  table.tflite("MAX_POOL_2D", input, [](const Call& op) { return pool(op, Op::maximum); });
+}
+
+}  // namespace kpack

@@ -1,0 +1,141 @@
+"""Cross-compiled packs, run by the real runtime core under QEMU."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from harness import (
+    ROOT,
+    Pack,
+    Refused,
+    assert_close,
+    kpack,
+    model,
+    node,
+    onnx_runtime,
+    sample,
+    shared,
+)
+
+TARGETS = [
+    line.split()[0]
+    for line in kpack("targets").splitlines()
+    if line.startswith(("aarch64", "cortex", "rv"))
+]
+EMULATE = ["--emulate"]
+
+
+@pytest.mark.parametrize("target", ["native", *(name for name in TARGETS if "+" not in name)])
+@pytest.mark.parametrize("name", ["ad", "kws", "resnet8", "vww"])
+def test_int8_model_gives_the_reference_bytes(tmp_path, name, target):
+    vectors = shared(f"models/vectors/mlperf_{name}_int8")
+    pack = Pack(tmp_path, shared(f"models/tflite/mlperf_{name}_int8.tflite"), "--target", target)
+    for i in range(3):
+        outputs = pack.run(vectors / f"input_{i}.npy", flags=[] if target == "native" else EMULATE)
+        assert_close(outputs, [np.load(vectors / f"output_{i}.npy")])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_operations_with_no_instruction_give_right_values(tmp_path, target):
+    half, double = np.float16([0.5, 1.5, 2.5, 9, 6e-8]), sample(5, dtype=np.float64)
+    a, b = np.int64([-9, 2**62 + 1, 7, -(2**63), 5]), np.int64([2, -3, 0, -1, 2**40])
+    ops = {
+        "Exp": "h",
+        "Log": "h",
+        "Round": "h",
+        "Div": "a b",
+        "Mul": "a b",
+        "Tanh": "d",
+        "Floor": "d",
+        "Sqrt": "h",
+    }
+    nodes = [node(op, operands, op) for op, operands in ops.items()]
+    nodes += [node("Cast", "a", "real", to=1), node("Mod", "real real", "Mod", fmod=1)]
+    source = model(nodes, {"h": half, "d": double, "a": a, "b": b}, " ".join([*ops, "real", "Mod"]))
+    expected = [
+        np.exp(half),
+        np.log(half),
+        np.round(half),
+        np.int64([-4, -((2**62 + 1) // 3), 0, -(2**63), 0]),
+        a * b,
+    ]
+    expected += [
+        np.tanh(double),
+        np.floor(double),
+        np.sqrt(half),
+        np.float32(a),
+        np.zeros(5, np.float32),
+    ]
+    assert_close(
+        Pack(tmp_path, source, "--target", target).run(half, double, a, b, flags=EMULATE),
+        expected,
+        rtol=1e-12,
+        atol=0,
+    )
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32imafc", "aarch64"])
+@pytest.mark.parametrize("name", ["mnist8", "silero_vad_16k_static"])
+def test_float_model_matches(tmp_path, name, target):
+    path = shared(f"models/onnx/{name}.onnx")
+    pack = Pack(tmp_path, path, "--target", target)
+    inputs = [sample(*item["shape"]) for item in pack.inspect()["entries"][0]["inputs"]]
+    assert_close(pack.run(*inputs, flags=EMULATE), onnx_runtime(path, *inputs))
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m55", "rv32imac", "aarch64"])
+def test_run_stays_within_the_stated_stack(tmp_path, target):
+    runtime_frames = 512
+    pack = Pack(tmp_path, shared("models/onnx/mnist8.onnx"), "--target", target)
+    report = json.loads(kpack("bench", pack.path, "--emulate", "--json"))
+    assert 0 < report["stack_bytes"] <= pack.variant()["stack_bytes"] + runtime_frames
+    assert report["instructions"] > 100_000
+
+
+def test_failure_on_the_board_is_reported(tmp_path):
+    x, index = sample(3), np.int32([3])
+    pack = Pack(
+        tmp_path, model([node("Gather", "x i")], {"x": x, "i": index}), "--target", "cortex-m4"
+    )
+    with pytest.raises(Refused, match="index is out of range"):
+        pack.run(x, index, flags=EMULATE)
+    with pytest.raises(Refused, match="built for cortex-m4"):
+        pack.run(x, index)
+
+
+def test_tensor_past_two_gigabytes_is_refused_on_a_32_bit_target(tmp_path):
+    source = model(
+        [node("Gather", "x i")], {"x": (np.uint8, [2**21 + 2, 1024]), "i": np.int32([0])}
+    )
+    with pytest.raises(Refused, match="32-bit"):
+        Pack(tmp_path, source, "--target", "rv32imac")
+
+
+@pytest.fixture
+def core(tmp_path):
+    """The runtime core as one Cortex-M4 object."""
+    flags = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -Os -std=c++20 -ffreestanding".split()
+    flags += "-fno-exceptions -fno-rtti -nostdlibinc -nostdlib -fuse-ld=lld -r".split()
+    flags += "-I. -Ischema -Iruntime/include".split()
+    sources = (ROOT / "runtime/core").glob("*.cpp")
+    subprocess.run(
+        ["clang++-22", *flags, *sources, "-o", tmp_path / "core.o"], cwd=ROOT, check=True
+    )
+    return tmp_path / "core.o"
+
+
+def section_bytes(path, *prefixes):
+    sections = subprocess.check_output(["llvm-size-22", "-A", path], text=True).splitlines()
+    return sum(int(line.split()[1]) for line in sections if line.startswith(prefixes))
+
+
+def test_core_has_no_data_and_no_heap(core):
+    assert section_bytes(core, ".data", ".bss") == 0
+    imports = subprocess.check_output(["llvm-nm-22", "-uj", core], text=True).split()
+    assert all(name.startswith(("mem", "str", "__aeabi_")) for name in imports)
+
+
+@pytest.mark.xfail(strict=True, reason="the core is over its budget: see docs/performance.md")
+def test_core_fits_in_10_kib(core):
+    assert 0 < section_bytes(core, ".text") <= 10 * 1024
