@@ -46,7 +46,8 @@ int main(int argc, char** argv) {
 
   const Ort::Env environment;
   Ort::SessionOptions options;
-  Ort::Session session(environment, argv[2], options.SetIntraOpNumThreads(1));
+  options.SetIntraOpNumThreads(1);
+  Ort::Session session(environment, argv[2], options);
   const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
   const Ort::Value input = Ort::Value::CreateTensor(memory, x, 4, vector.shape.data(), 1);
   const Ort::Value output = Ort::Value::CreateTensor(memory, theirs, 4, vector.shape.data(), 1);

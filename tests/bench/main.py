@@ -3,6 +3,7 @@
 Arguments choose sections, and the models within them.
 """
 
+import json
 import statistics
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import sys
 import models
 import numpy as np
 from engines import ONEDNN, Kpack, OneDnn, OnnxRuntime, OpenVino, interleaved, median_time
-from harness import BUILD, assert_close, model, node, onnx_runtime, sample, single_op
+from harness import BUILD, DATA, assert_close, kpack, model, node, onnx_runtime, sample, single_op
 
 PRODUCTS = [
     (16, 16, 16),
@@ -137,7 +138,55 @@ def launch():
     )
 
 
+OWN_OPS = """
+op Product(a: float32[M, K], b: float32[K, N]) -> (y: float32[M, N]) {
+  y[m, n] = sum(k < K: a[m, k] * b[k, n])
+}
+op Normalise(a: float32[M, N]) -> (y: float32[M, N]) {
+  let weights[m < M, n < N] = exp(a[m, n] - max(k < N: a[m, k]))
+  y[m, n] = weights[m, n] / sum(k < N: weights[m, k])
+}
+"""
+
+
+def op_language():
+    (BUILD / "own_ops.kop").write_text(OWN_OPS)
+    heading("Op", "Built in, us", "In .kop, us", ".kop / built in")
+    a = sample(128, 384)
+    for builtin, own, operands in [("MatMul", "Product", "a b"), ("Softmax", "Normalise", "a")]:
+        engines = [
+            Kpack(
+                model([each], {"a": a}, constants={"b": sample(384, 384)}),
+                [a],
+                1,
+                [BUILD / "own_ops.kop"],
+            )
+            for each in (node(builtin, operands), node(own, operands, domain="own"))
+        ]
+        assert_close(engines[1].outputs(), engines[0].outputs())
+        first, second = interleaved(engines)
+        row(f"{builtin}, 128 x 384", f"{first:.1f}", f"{second:.1f}", f"{second / first:.2f}")
+
+
+def firmware():
+    heading("Model", "Target", "Instructions", "RAM", "Stack", "Pack")
+    for target in ("cortex-m55", "cortex-m4"):
+        for name in ("kws", "vww", "resnet8", "ad"):
+            engine = Kpack(
+                DATA / f"models/tflite/mlperf_{name}_int8.tflite", [], 1, ["--target", target]
+            )
+            run = json.loads(kpack("bench", engine.pack.path, "--emulate", "--json"))
+            pack = engine.pack.inspect()
+            (entry,) = pack["entries"]
+            ram = sum(tensor["bytes"] for tensor in entry["inputs"] + entry["outputs"])
+            ram += entry["variants"][0]["arena_bytes"] + run["context_bytes"]
+            figures = (run["instructions"], ram, run["stack_bytes"], pack["bytes"])
+            row(name, target, *(f"{figure:,}" for figure in figures))
+
+
 SECTIONS = {
+    "firmware": firmware,
+    "kop": op_language,
     "launch": launch,
     "matmul": matmul,
     "models": whole_models,
