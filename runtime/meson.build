@@ -20,14 +20,30 @@ core_headers = files(
   'include/kpack/kpack.h',
   'include/kpack/tasks.h',
 )
+# With neither, nothing in the C API refers to the C++ library, and a C program can link it.
+core_args = ['-fno-exceptions', '-fno-rtti']
+
+# With no operating system, the runtime is the core alone.
+if host_machine.system() == 'none'
+  runtime = static_library(
+    'kpack',
+    core_sources,
+    include_directories: [source_root, public_includes],
+    # A section for each function lets the firmware's linker drop those that it never calls.
+    cpp_args: [core_args, '-ffreestanding', '-ffunction-sections', '-fdata-sections'],
+    pic: false,
+  )
+  runtime_dep = declare_dependency(link_with: runtime, include_directories: public_includes)
+  subdir_done()
+endif
+
 host_sources = files('host/cpu.cpp', 'host/module.cpp', 'host/pool.cpp')
 
 runtime = static_library(
   'kpack',
   core_sources, host_sources,
   include_directories: [source_root, public_includes],
-  # With neither, nothing here refers to the C++ library, and a C program can link it.
-  cpp_args: ['-fno-exceptions', '-fno-rtti'],
+  cpp_args: core_args,
   dependencies: dependency('threads'),
 )
 runtime_dep = declare_dependency(
