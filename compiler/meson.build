@@ -89,6 +89,7 @@ compiler_sources = files(
   'passes/use_winograd.cpp',
 )
 program_sources = files(
+  'cli/arena_blocks.cpp',
   'cli/bench.cpp',
   'cli/compile.cpp',
   'cli/describe_pack.cpp',
@@ -97,9 +98,13 @@ program_sources = files(
   'cli/inspect.cpp',
   'cli/main.cpp',
   'cli/ops.cpp',
+  'cli/outputs.cpp',
+  'cli/pack_header.cpp',
+  'cli/pack_page.cpp',
   'cli/run.cpp',
   'cli/runner.cpp',
   'cli/targets.cpp',
+  'cli/timeline.cpp',
   'cli/verify.cpp',
 )
 

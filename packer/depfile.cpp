@@ -1,5 +1,7 @@
 #include "packer/depfile.h"
 
+#include <set>
+
 #include "packer/error.h"
 #include "packer/files.h"
 
@@ -27,8 +29,16 @@ std::string escaped(const std::filesystem::path& path) {
 void write_depfile(const std::filesystem::path& depfile, const std::filesystem::path& output,
                    const std::vector<std::filesystem::path>& inputs) {
   std::string rule = escaped(output) + ':';
-  for (const std::filesystem::path& input : inputs) rule += " \\\n  " + escaped(input);
-  write_file(depfile, {bytes_of(rule), bytes_of("\n")});
+  std::string empty_rules;
+  std::set<std::string> listed;
+  for (const std::filesystem::path& input : inputs) {
+    const std::string name = escaped(input);
+    if (!listed.insert(name).second) continue;
+    rule += " \\\n  " + name;
+    // With these characters, Make would read an assignment or a pattern.
+    if (name.find_first_of("=%") == std::string::npos) empty_rules += name + ":\n";
+  }
+  write_file(depfile, {bytes_of(rule), bytes_of("\n"), bytes_of(empty_rules)});
 }
 
 }  // namespace kpack

@@ -17,6 +17,7 @@ packer = static_library(
   'files.cpp',
   'flat_image.cpp',
   'json_reader.cpp',
+  'pack_object.cpp',
   'pack_reader.cpp',
   'pack_writer.cpp',
   'prebuilt_kernel.cpp',

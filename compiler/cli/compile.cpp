@@ -3,11 +3,11 @@
 #include <charconv>
 
 #include "compiler/cli/commands.h"
+#include "compiler/cli/outputs.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/ops/kop_ops.h"
 #include "compiler/ops/lower_model.h"
 #include "compiler/passes/pipeline.h"
-#include "packer/depfile.h"
 #include "packer/error.h"
 
 namespace kpack::cli {
@@ -15,7 +15,6 @@ namespace {
 
 struct Arguments {
   std::vector<std::string> inputs;
-  std::string output;
   std::vector<std::string> targets = {"native"};
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
@@ -24,8 +23,7 @@ struct Arguments {
   std::vector<std::string> attributes;
   std::vector<std::string> externals;
   bool allows_fallback = false;
-  std::string emit = "pack";
-  std::string depfile;
+  Outputs outputs;
   CompileOptions options;
 };
 
@@ -116,6 +114,7 @@ void show_progress(size_t done, size_t total) {
 }
 
 void run(Arguments arguments) {
+  arguments.outputs.check_usage();
   CompileOptions& options = arguments.options;
   options.targets = find_targets(arguments.targets);
   if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
@@ -145,16 +144,14 @@ void run(Arguments arguments) {
                          &library},
                         &files);
   };
-  if (arguments.emit == "pack") {
-    PackWriter pack = compile(entries, options);
-    if (!arguments.depfile.empty()) write_depfile(arguments.depfile, arguments.output, files);
-    write_file(arguments.output, pack.finish());
-    return;
+  const std::map<std::string, Listing> listings = {
+      {"ir", Listing::loops}, {"llvm", Listing::llvm_ir}, {"asm", Listing::assembly}};
+  const Outputs& outputs = arguments.outputs;
+  if (outputs.has_pack()) {
+    outputs.write_pack(compile(entries, options).finish(), options.targets.front(), files);
+  } else {
+    outputs.write_listing(list_kernels(entries, options, listings.at(outputs.form())), files);
   }
-  const Listing listing = arguments.emit == "ir"     ? Listing::loops
-                          : arguments.emit == "llvm" ? Listing::llvm_ir
-                                                     : Listing::assembly;
-  write_file(arguments.output, {bytes_of(list_kernels(entries, options, listing))});
 }
 
 }  // namespace
@@ -168,7 +165,7 @@ void add_compile(CLI::App& program) {
   };
   command.add_option("inputs", arguments->inputs, "The .json, .onnx, .tflite and .kop files")
       ->required();
-  command.add_option("-o,--output", arguments->output, "The file to write")->required();
+  arguments->outputs.add_options(command);
   repeatable("--target", arguments->targets, "TARGET",
              "A target to compile for; native by default");
   repeatable("--dim", arguments->dims, "NAME=N|LO..HI", "Fix or bound a symbolic dim");
@@ -190,10 +187,6 @@ void add_compile(CLI::App& program) {
   command
       .add_option("--max-arena", arguments->options.max_arena, "Fail if the arena needs more bytes")
       ->check(CLI::NonNegativeNumber);
-  command.add_option("--depfile", arguments->depfile,
-                     "Write a Make rule that lists every file read");
-  command.add_option("--emit", arguments->emit, "Write the pack, or its kernels as text")
-      ->check(CLI::IsMember({"pack", "ir", "llvm", "asm"}));
   command
       .add_option("-j,--jobs", arguments->options.jobs,
                   "Threads to compile on; one per core by default")

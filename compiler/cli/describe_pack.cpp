@@ -1,13 +1,24 @@
 #include "compiler/cli/describe_pack.h"
 
-#include "compiler/cli/runner.h"
+#include <fmt/format.h>
+#include <llvm/Support/JSON.h>
+
+#include "compiler/cli/arena_blocks.h"
+#include "compiler/ir/dtype.h"
 #include "packer/error.h"
 #include "packer/pack_reader.h"
+#include "schema/file_header.h"
 
 namespace kpack::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+/// Spells out control characters, which would drive a terminal, and mends bad UTF-8.
+std::string printable(const std::string& name) {
+  std::string text;
+  for (const unsigned char c : llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name))
+    text += std::iscntrl(c) != 0 ? fmt::format("\\x{:02x}", c) : std::string(1, c);
+  return text;
+}
 
 Json bound_of(const schema::Size* size) {
   return size == nullptr || size->bound() < 0 ? Json() : Json(size->bound());
@@ -51,18 +62,20 @@ class VariantDescriber {
     return list;
   }
 
-  Json describe(const schema::IndexT& index) const {
+  Json describe(const schema::IndexT& index, size_t context_bytes) const {
     Json kernels = Json::array();
     for (const auto& kernel : variant_.kernels) kernels.push_back(describe(*kernel));
     return {{"target", variant_.target},
             {"arena_bytes", bound_of(variant_.arena_bytes.get())},
             {"host_arena_bytes", bound_of(variant_.host_arena_bytes.get())},
             {"arena_alignment", variant_.arena_alignment},
+            {"context_bytes", context_bytes},
             {"stack_bytes", variant_.stack_bytes},
             {"code_bytes", index.segments.at(variant_.code_segment).size()},
             {"constant_bytes", index.segments.at(variant_.constants_segment).size()},
             {"kernels", kernels},
-            {"streams", streams()}};
+            {"streams", streams()},
+            {"arena_blocks", arena_blocks()}};
   }
 
  private:
@@ -104,6 +117,7 @@ class VariantDescriber {
       for (uint32_t i = 0; i < phase.step_count(); ++i) {
         const schema::Step& step = variant_.steps.at(phase.first_step() + i);
         Json task = describe(step);
+        task["step"] = phase.first_step() + i;
         task["phase"] = number;
         lists.at(step.stream())["tasks"].push_back(std::move(task));
       }
@@ -112,36 +126,104 @@ class VariantDescriber {
     return lists;
   }
 
+  Json arena_blocks() const {
+    Json list = Json::array();
+    for (const ArenaBlock& block : find_arena_blocks(variant_)) {
+      list.push_back({{"offset", block.offset},
+                      {"bytes", block.bytes},
+                      {"first_step", block.first_step},
+                      {"last_step", block.last_step}});
+    }
+    return list;
+  }
+
   const schema::VariantT& variant_;
 };
 
+/// As this machine's runtime lays a context out. Narrower pointers need less.
+size_t context_bytes(const kpack_pack& pack, const schema::EntryT& entry,
+                     const schema::VariantT& variant) {
+  kpack_variant selected;
+  kpack_error error;
+  if (kpack_select_ascend(&pack, entry.name.c_str(), variant.soc.c_str(),
+                          {variant.architecture, variant.features}, &selected, &error) != KPACK_OK)
+    throw runtime::Error(error);
+  return selected.context_size;
+}
+
+Json describe_entry(const kpack_pack& pack, const schema::IndexT& index,
+                    const schema::EntryT& entry) {
+  const schema::VariantT& first = *entry.variants.at(0);
+  const VariantDescriber describer(first);
+  Json variants = Json::array();
+  for (const auto& variant : entry.variants) {
+    variants.push_back(
+        VariantDescriber(*variant).describe(index, context_bytes(pack, entry, *variant)));
+  }
+  return {{"name", entry.name},
+          {"inputs", describer.signature(first.input_names, 0)},
+          {"outputs", describer.signature(first.output_names, first.input_names.size())},
+          {"dims", describer.dims()},
+          {"variants", variants}};
+}
+
+/// What fills the file, by kind. The sizes add up to the file's.
+Json describe_parts(const schema::FileHeader& header, const schema::IndexT& index) {
+  Json parts = {{"header", sizeof header}, {"index", header.index_size}};
+  uint64_t rest = header.file_size - sizeof header - header.index_size;
+  for (const schema::Segment& segment : index.segments) {
+    const std::string kind = schema::EnumNameSegmentKind(segment.kind());
+    parts[kind] = parts.value(kind, uint64_t{0}) + segment.size();
+    rest -= segment.size();
+  }
+  parts["padding"] = rest;
+  return parts;
+}
+
 }  // namespace
 
-Json describe_pack(const std::string& path) {
-  const runtime::Pack opened = about(path, [&] { return runtime::Pack(path); });
-  const kpack_pack* pack = kpack_module_pack(opened.module());
-  const schema::IndexT index = within(path, [&] {
-    return read_index({reinterpret_cast<const std::byte*>(pack->bytes), kpack_pack_size(pack)});
-  });
+Json describe_pack(const runtime::Pack& opened) {
+  const kpack_pack& pack = *kpack_module_pack(opened.module());
+  const auto& header = *reinterpret_cast<const schema::FileHeader*>(pack.bytes);
+  const schema::IndexT index =
+      read_index({reinterpret_cast<const std::byte*>(pack.bytes), kpack_pack_size(&pack)});
   Json entries = Json::array();
   try {
-    for (const auto& entry : index.entries) {
-      const schema::VariantT& first = *entry->variants.at(0);
-      const VariantDescriber describer(first);
-      Json variants = Json::array();
-      for (const auto& variant : entry->variants)
-        variants.push_back(VariantDescriber(*variant).describe(index));
-      entries.push_back(
-          {{"name", entry->name},
-           {"inputs", describer.signature(first.input_names, 0)},
-           {"outputs", describer.signature(first.output_names, first.input_names.size())},
-           {"dims", describer.dims()},
-           {"variants", variants}});
-    }
+    for (const auto& entry : index.entries) entries.push_back(describe_entry(pack, index, *entry));
   } catch (const std::out_of_range&) {
-    throw Error("{}: the pack is damaged: its index is malformed", path);
+    throw Error("the pack is damaged: its index is malformed");
   }
-  return {{"bytes", kpack_pack_size(pack)}, {"entries", entries}};
+  return {{"bytes", kpack_pack_size(&pack)},
+          {"alignment", header.alignment},
+          {"parts", describe_parts(header, index)},
+          {"entries", entries}};
+}
+
+std::string text_of(const Json& value) {
+  if (value.is_null()) return "unbounded";
+  if (value.is_string()) return printable(value.get<std::string>());
+  if (!value.is_array()) return value.dump();
+  std::vector<std::string> items;
+  for (const Json& item : value) items.push_back(text_of(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string type_text(const Json& tensor) {
+  Json dims = tensor["shape"];
+  for (size_t axis = 0; const Json& name : tensor["dim_names"]) {
+    Json& dim = dims[axis++];
+    if (!name.is_null()) dim = name != "?" || dim.is_null() ? text_of(name) : "<=" + text_of(dim);
+  }
+  return text_of(tensor["dtype"]) + ' ' + text_of(dims);
+}
+
+std::string range_text(const Json& dim) {
+  return text_of(dim["low"]) + ".." + (dim["high"].is_null() ? "" : text_of(dim["high"]));
+}
+
+std::string task_text(const Json& task) {
+  if (task.contains("name")) return text_of(task["name"]);
+  return task.contains("event") ? text_of(task["event"]) : text_of(task["bytes"]) + " bytes";
 }
 
 }  // namespace kpack::cli

@@ -2,10 +2,21 @@
 
 #include <nlohmann/json.hpp>
 
+#include "kpack/pack.hpp"
+
 namespace kpack::cli {
 
-/// All that `kpack inspect` shows, for every variant whether or not this machine can run it. Sizes
-/// are upper bounds, and null if unbounded.
-nlohmann::ordered_json describe_pack(const std::string& path);
+using Json = nlohmann::ordered_json;
+
+/// All that `kpack inspect` and a pack's header state, for every variant whether or not this
+/// machine can run it. Sizes are upper bounds, and null if unbounded.
+Json describe_pack(const runtime::Pack& opened);
+
+// Parts of a description, as people read them.
+std::string text_of(const Json& value);
+std::string type_text(const Json& tensor);
+std::string range_text(const Json& dim);
+/// What a task launches, waits for or moves.
+std::string task_text(const Json& task);
 
 }  // namespace kpack::cli

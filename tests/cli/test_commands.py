@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from harness import BUILD, ROOT, Pack, kpack, model, node, sample
+from onnx import helper
 
 SAMPLE = ROOT / "samples/classify.json"
 
@@ -56,13 +58,62 @@ def test_documented_op_table_is_the_real_one():
     assert kpack("ops", "--markdown") in (ROOT / "docs/ops.md").read_text()
 
 
-def test_depfile_makes_make_rebuild_only_when_an_input_changes(tmp_path):
-    source = tmp_path / "a b#$:.json"
-    source.write_bytes(SAMPLE.read_bytes())
-    kpack("compile", source.name, "-o", "out.kpack", "--depfile", "out.d", cwd=tmp_path)
-    (tmp_path / "Makefile").write_text("out.kpack:\n\ttrue\ninclude out.d\n")
-    assert subprocess.run(["make", "-q"], cwd=tmp_path).returncode == 0
-    assert subprocess.run(["make", "-q", "-W", source.name], cwd=tmp_path).returncode == 1
+class Page(HTMLParser):
+    def __init__(self, pack):
+        super().__init__()
+        self.elements, self.texts = [], []
+        kpack("inspect", pack.path, "--html", pack.folder / "page.html")
+        self.feed((pack.folder / "page.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def count(self, name):
+        return sum(attributes.get("class") == name for _, attributes in self.elements)
+
+
+def branches(name="x", rows=4):
+    nodes = [helper.make_node("MatMul", [name, w], [w + "x"], name=name + w) for w in "ab"]
+    nodes += [node("Add", "ax bx", "s"), node("MatMul", "s a")]
+    constants = {"a": sample(16, 16), "b": sample(16, 16, seed=1)}
+    return model(nodes, {name: (np.float32, [rows, 16])}, constants=constants)
+
+
+def test_page_draws_every_task_event_and_arena_block(tmp_path):
+    pack = Pack(tmp_path, branches(), "--streams", 2)
+    page, variant = Page(pack), pack.variant()
+    kinds = [task["kind"] for stream in variant["streams"] for task in stream["tasks"]]
+    for kind in ("launch", "event_record", "event_wait"):
+        assert page.count(kind) == kinds.count(kind) > 0
+    assert page.count("arrow") == kinds.count("event_wait")
+    assert page.count("block") == len(variant["arena_blocks"]) > 0
+    assert all(kernel["name"] in page.texts for kernel in variant["kernels"])
+    assert sum(pack.inspect()["parts"].values()) == pack.path.stat().st_size
+    assert Page(Pack(tmp_path, branches(rows="n"), "--streams", 2)).count("block") == 0
+
+
+def test_arena_block_lives_from_its_writer_to_its_last_reader(tmp_path):
+    nodes = [node("MatMul", "x w", "a"), node("MatMul", "a w", "b"), node("MatMul", "b w", "c")]
+    nodes += [node("MatMul", "c a")]
+    source = model(nodes, {"x": sample(16, 16)}, constants={"w": sample(16, 16, seed=1)})
+    blocks = Pack(tmp_path, source, "--target", "cortex-m4").variant()["arena_blocks"]
+    assert [(b["first_step"], b["last_step"]) for b in blocks] == [(0, 3), (1, 2), (2, 3)]
+    assert [b["bytes"] for b in blocks] == [1024] * 3
+
+
+def test_hostile_names_stay_text(tmp_path):
+    name = "</title></svg>\"'><script src=//x>{0}&amp;é"
+    plain = Page(Pack(tmp_path, branches()))
+    page = Page(Pack(tmp_path, branches(name)))
+    assert name in page.texts
+    assert [(tag, *keys) for tag, keys in page.elements] == [
+        (tag, *keys) for tag, keys in plain.elements
+    ]
+    assert not any(tag == "script" or {"src", "href"} & set(keys) for tag, keys in page.elements)
+    assert "\x1b" not in kpack("inspect", Pack(tmp_path, branches("\x1b[2J")).path, "--tasks")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "compiler/cli/commands.h"
+#include "compiler/codegen/target.h"
+#include "packer/files.h"
+
+namespace kpack::cli {
+
+/// The files that `kpack compile` writes, and the flags that ask for them.
+class Outputs {
+ public:
+  void add_options(CLI::App& command);
+  void check_usage() const;
+
+  const std::string& form() const { return form_; }
+  /// Whether the form is a pack, bare or in an object, and not a listing.
+  bool has_pack() const { return form_ == "pack" || form_ == "object"; }
+
+  /// An object is for `target`'s architecture.
+  void write_pack(const std::vector<Bytes>& pack, const Target& target, const FileLog& read) const;
+  void write_listing(const std::string& text, const FileLog& read) const;
+
+ private:
+  std::string prefix() const;
+  std::string object_start(const Target& target, uint64_t pack_bytes) const;
+  void check_paths(const FileLog& read) const;
+  void write_dependencies(FileLog read) const;
+
+  std::string output_;
+  std::string form_ = "pack";
+  std::string header_;
+  std::string object_;
+  std::string depfile_;
+  std::string prefix_;
+  std::string section_;
+  std::string float_abi_;
+};
+
+}  // namespace kpack::cli

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/cli/describe_pack.h"
+
+namespace kpack::cli {
+
+/// A pack's description as one web page, which has no script and loads nothing.
+std::string pack_page(const Json& pack, const std::string& title);
+
+}  // namespace kpack::cli
