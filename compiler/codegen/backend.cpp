@@ -16,6 +16,9 @@
 namespace kpack {
 namespace {
 
+/// Before version 21, LLVM took a triple as text.
+using Triple = std::conditional_t<LLVM_VERSION_MAJOR >= 21, llvm::Triple, std::string>;
+
 /// Vectors, tiles and unrolling are ours already. LLVM only has to tidy up and hoist.
 constexpr const char* passes =
     "function(sroa,early-cse<memssa>,simplifycfg,instsimplify,loop-mssa(licm),"
@@ -41,7 +44,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     llvm::InitializeAllTargetMCs();
     llvm::InitializeAllAsmPrinters();
   });
-  const llvm::Triple triple(target.triple);
+  const Triple triple(target.triple);
   std::string problem;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (backend == nullptr) throw std::logic_error(problem);
@@ -89,7 +92,7 @@ std::string generate_code(const Kernel& kernel, const Target& target, const std:
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
   llvm::LLVMContext context;
   llvm::Module module("kpack", context);
-  module.setTargetTriple(machine->getTargetTriple());
+  module.setTargetTriple(Triple(target.triple));
   module.setDataLayout(machine->createDataLayout());
   emit_kernel(kernel, target, symbol, module);
 
@@ -111,7 +114,7 @@ std::string generate_routines(const Target& target) {
   llvm::LLVMContext context;
   const auto module = llvm::cantFail(llvm::parseBitcodeFile(
       llvm::MemoryBufferRef(embedded_file("routines"), "routines"), context));
-  module->setTargetTriple(machine->getTargetTriple());
+  module->setTargetTriple(Triple(target.triple));
   module->setDataLayout(machine->createDataLayout());
   module->eraseNamedMetadata(module->getModuleFlagsMetadata());
   for (llvm::Function& function : *module) {
