@@ -71,24 +71,34 @@ InputOverrides read_overrides(const Arguments& arguments, FileLog& files) {
   return overrides;
 }
 
+constexpr std::string_view ascend_prefix = "ascend:";
+
+std::optional<Target> find_ascend_target(const std::string& name, const std::string& host) {
+  const std::string soc = name.substr(ascend_prefix.size());
+  const auto is_allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-';
+  };
+  std::optional<Target> target = find_target(host);
+  if (!target || soc.empty() || !std::ranges::all_of(soc, is_allowed)) return std::nullopt;
+  target->name = name;
+  target->soc = soc;
+  return target;
+}
+
 /// An Ascend target's host is the first CPU target, or else this machine.
 std::vector<Target> find_targets(const std::vector<std::string>& names) {
-  const auto is_cpu = [](const std::string& name) { return !name.starts_with("ascend:"); };
+  const auto is_cpu = [](const std::string& name) { return !name.starts_with(ascend_prefix); };
   const auto first_cpu = std::ranges::find_if(names, is_cpu);
+  const std::string host = first_cpu != names.end() ? *first_cpu : "native";
   std::vector<Target> targets;
   for (const std::string& name : names) {
-    std::optional<Target> target = find_target(is_cpu(name)               ? name
-                                               : first_cpu != names.end() ? *first_cpu
-                                                                          : "native");
-    const std::string soc = is_cpu(name) ? "" : name.substr(name.find(':') + 1);
-    if (!target || (!is_cpu(name) && (soc.empty() || !std::ranges::all_of(soc, [](unsigned char c) {
-                                        return std::isalnum(c) != 0 || c == '_' || c == '-';
-                                      })))) {
+    const std::optional<Target> target =
+        is_cpu(name) ? find_target(name) : find_ascend_target(name, host);
+    if (!target) {
       throw CLI::ValidationError(
-          "--target", fmt::format("there is no target \"{}\"; `kpack targets` lists them", name));
+          "--target", fmt::format("there is no target \"{}\"; `kpack targets` lists them",
+                                  find_target(host) ? name : host));
     }
-    if (!is_cpu(name)) target->name = name;
-    target->soc = soc;
     if (std::ranges::count(targets, target->name, &Target::name) == 0) targets.push_back(*target);
   }
   return targets;
