@@ -1,11 +1,22 @@
 cpp = meson.get_compiler('cpp')
-llvm = dependency('llvm', version: '>=22', method: 'config-tool', include_type: 'system')
+
+# Meson's own search knows only the versions of LLVM that are older than that Meson.
+llvm_config = find_program('llvm-config-22', 'llvm-config-19', 'llvm-config', version: '>=19')
+answers = {}
+foreach question : ['bindir', 'libdir', 'cppflags', 'libs', 'system-libs']
+  answers += {question: run_command(llvm_config, '--' + question, check: true).stdout().strip()}
+endforeach
+llvm = declare_dependency(
+  compile_args: answers['cppflags'].split(),
+  link_args: ['-L' + answers['libdir'], answers['libs'].split(), answers['system-libs'].split()],
+  variables: {'bindir': answers['bindir']},
+).as_system()
 lld = []
 foreach name : ['lldELF', 'lldCommon']
-  lld += cpp.find_library(name, dirs: llvm.get_variable(configtool: 'libdir'))
+  lld += cpp.find_library(name, dirs: answers['libdir'])
 endforeach
 
-packer_deps = [schema_dep, lld, llvm]
+packer_deps = [schema_dep, lld, llvm, dependency('threads')]
 foreach name : ['fmt', 'nlohmann_json', 'zlib', 'libzstd']
   packer_deps += dependency(name)
 endforeach

@@ -24,7 +24,8 @@ core_headers = files(
 core_args = ['-fno-exceptions', '-fno-rtti']
 
 # With no operating system, the runtime is the core alone.
-if host_machine.system() == 'none'
+hosted = host_machine.system() != 'none'
+if not hosted
   runtime = static_library(
     'kpack',
     core_sources,
@@ -32,6 +33,7 @@ if host_machine.system() == 'none'
     # A section for each function lets the firmware's linker drop those that it never calls.
     cpp_args: [core_args, '-ffreestanding', '-ffunction-sections', '-fdata-sections'],
     pic: false,
+    install: standalone,
   )
   runtime_dep = declare_dependency(link_with: runtime, include_directories: public_includes)
   subdir_done()
@@ -45,6 +47,7 @@ runtime = static_library(
   include_directories: [source_root, public_includes],
   cpp_args: core_args,
   dependencies: dependency('threads'),
+  install: standalone,
 )
 runtime_dep = declare_dependency(
   link_with: runtime,
@@ -73,5 +76,21 @@ runtime_cpp = static_library(
   cpp_sources,
   include_directories: source_root,
   dependencies: runtime_cpp_deps,
+  build_by_default: standalone,
+  install: standalone,
 )
 runtime_cpp_dep = declare_dependency(link_with: runtime_cpp, dependencies: runtime_cpp_deps)
+
+if standalone
+  exports = meson.current_source_dir() / 'exports.map'
+  shared = {
+    'version': meson.project_version(),
+    'link_args': '-Wl,--version-script=' + exports,
+    'link_depends': exports,
+    'dependencies': [dependency('threads'), dependency('dl')],
+    'install': true,
+  }
+  shared_library('kpack', link_whole: runtime, kwargs: shared)
+  # It calls the core's internals, which the library above hides, so it has a core of its own.
+  shared_library('kpack-cpp', link_whole: [runtime, runtime_cpp], kwargs: shared)
+endif

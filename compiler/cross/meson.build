@@ -1,6 +1,6 @@
 # What kpack carries for other processors, so that using it needs no cross toolchain.
 # The Clang of the LLVM that is linked writes IR which that LLVM can read.
-clang = find_program(llvm.get_variable(configtool: 'bindir') / 'clang')
+clang = find_program(llvm.get_variable('bindir') / 'clang')
 freestanding = [
   '-std=c++20', '-ffreestanding', '-nostdlibinc', '-fno-exceptions', '-fno-rtti', '-fno-unwind-tables',
   '-Wall', '-Wextra', '-Werror',
