@@ -170,13 +170,16 @@ Json describe_entry(const kpack_pack& pack, const schema::IndexT& index,
 /// What fills the file, by kind. The sizes add up to the file's.
 Json describe_parts(const schema::FileHeader& header, const schema::IndexT& index) {
   Json parts = {{"header", sizeof header}, {"index", header.index_size}};
-  uint64_t rest = header.file_size - sizeof header - header.index_size;
+  uint64_t end = sizeof header + header.index_size;
+  uint64_t padding = 0;
   for (const schema::Segment& segment : index.segments) {
     const std::string kind = schema::EnumNameSegmentKind(segment.kind());
     parts[kind] = parts.value(kind, uint64_t{0}) + segment.size();
-    rest -= segment.size();
+    padding += segment.offset() - end;
+    end = segment.offset() + segment.size();
   }
-  parts["padding"] = rest;
+  parts["padding"] = padding;
+  parts["signature"] = header.file_size - end;
   return parts;
 }
 

@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import pytest
 from harness import BUILD, ROOT, Refused, kpack, model, node, sample, single_op
-
 from tbe_fixtures import write_mix_kernel
 
 X = sample(2, 4)
