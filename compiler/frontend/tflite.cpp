@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <sstream>
 
+#include "compiler/frontend/tflite_state.h"
+#include "compiler/ir/tensor.h"
 #include "packer/error.h"
 
 namespace kpack {
@@ -24,6 +26,8 @@ class Table {
   static void expect(bool is_sound) {
     if (!is_sound) throw Error("not a TFLite model: it is malformed or truncated");
   }
+
+  explicit operator bool() const { return table_ != nullptr; }
 
   template <typename T>
   T get(int field, T fallback = 0) const {
@@ -107,7 +111,7 @@ constexpr const char* op_names =
     "UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR RIGHT_SHIFT ";
 
 /// The fields of an op's options, in order, each with its type: byte, int, int that defaults to 1,
-/// float or list.
+/// float, list or string.
 std::string options_of(const std::string& op) {
   const std::string window = "b:padding i:stride_w i:stride_h ";
   if (op == "CONV_2D") return window + "b:activation 1:dilation_w 1:dilation_h";
@@ -117,18 +121,28 @@ std::string options_of(const std::string& op) {
   if (op.starts_with("RESIZE_"))
     return (op == "RESIZE_BILINEAR" ? "i:old_height i:old_width" : "") +
            std::string(" b:align_corners b:half_pixel_centers");
+  if (op == "TRANSPOSE_CONV") return window + "b:activation";
+  if (op == "MEAN" || op == "SUM" || op.starts_with("REDUCE_")) return "b:keep_dims";
+  if (op == "ADD" || op == "SUB" || op == "MUL" || op == "DIV") return "b:activation";
   static const std::map<std::string, std::string> others = {
       {"FULLY_CONNECTED",
        "b:activation b:weights_format b:keep_num_dims b:asymmetric_quantize_inputs"},
-      {"ADD", "b:activation"},
-      {"SUB", "b:activation"},
-      {"MUL", "b:activation"},
+      {"UNIDIRECTIONAL_SEQUENCE_LSTM",
+       "b:activation f:cell_clip f:proj_clip b:time_major b:asymmetric_quantize_inputs"},
+      {"SVDF", "i:rank b:activation"},
+      {"BATCH_MATMUL", "b:adj_x b:adj_y"},
+      {"GELU", "b:approximate"},
+      {"GATHER", "i:axis i:batch_dims"},
+      {"MIRROR_PAD", "b:symmetric"},
+      {"SPACE_TO_DEPTH", "i:block_size"},
+      {"DEPTH_TO_SPACE", "i:block_size"},
+      {"CUMSUM", "b:exclusive b:reverse"},
+      {"VAR_HANDLE", "s:container s:shared_name"},
       {"SOFTMAX", "f:beta"},
       {"LEAKY_RELU", "f:alpha"},
       {"CONCATENATION", "i:axis b:activation"},
       {"RESHAPE", "l:new_shape"},
       {"SQUEEZE", "l:axes"},
-      {"MEAN", "b:keep_dims"},
       {"PACK", "i:values_count i:axis"},
       {"UNPACK", "i:num i:axis"},
       {"STRIDED_SLICE",
@@ -145,6 +159,7 @@ void read_options(const Table& options, Node& node) {
       case 'b': value = Integers{options.get<uint8_t>(field)}; break;
       case 'f': value = std::vector<double>{options.get<float>(field)}; break;
       case 'l': value = options.list<int32_t>(field); break;
+      case 's': value = std::vector{options.text(field)}; break;
       default: value = Integers{options.get<int32_t>(field, word[0] == '1' ? 1 : 0)};
     }
   }
@@ -178,19 +193,23 @@ const Item& item(const std::vector<Item>& items, int64_t index) {
   return items[static_cast<size_t>(index)];
 }
 
+enum TensorField : uint8_t { shape, type, buffer, name, quantization, is_variable, sparsity };
+constexpr uint8_t int4_code = 17;
+
 TensorSpec read_spec(const Table& tensor) {
-  enum Field : uint8_t { shape, type, buffer, name, quantization, is_variable, sparsity };
   using enum DType;
   static const std::vector<DType> dtypes = {
-      float32, float16, int32,  uint8, int64, none,   boolean, int16, none,    int8,
-      float64, none,    uint64, none,  none,  uint32, uint16,  none,  bfloat16};
+      float32, float16, int32,  uint8, int64, none,   boolean, int16,           none,    int8,
+      float64, none,    uint64, none,  none,  uint32, uint16,  int8 /* int4 */, bfloat16};
   TensorSpec spec;
   spec.name = tensor.text(name);
   const auto code = tensor.get<uint8_t>(type);
   spec.dtype = code < dtypes.size() ? dtypes[code] : none;
   spec.foreign_type = fmt::format("number {}", code);
-  for (spec.shape.emplace(); const int64_t dim : tensor.list<int32_t>(shape))
-    spec.shape->push_back(DimSpec::fixed(dim));
+  const Integers dims = tensor.list<int32_t>(shape);
+  if (std::ssize(dims) > max_rank)
+    throw Error("tensor \"{}\": rank {} is past the limit of {}", spec.name, dims.size(), max_rank);
+  for (spec.shape.emplace(); const int64_t dim : dims) spec.shape->push_back(DimSpec::fixed(dim));
   const Table parameters = tensor.table(quantization);
   spec.quantization = {parameters.list<float, double>(2), parameters.list<int64_t>(3)};
   if (spec.quantization.zero_points.empty()) spec.quantization.zero_points = {0};
@@ -203,23 +222,18 @@ TensorSpec read_spec(const Table& tensor) {
   return spec;
 }
 
-/// Gives each tensor's name, made distinct.
-std::vector<std::string> read_tensors(const Table& subgraph, const std::vector<Table>& buffers,
-                                      ModelGraph& graph) {
-  std::vector<std::string> names;
-  for (const Table& tensor : subgraph.tables(0)) {
-    TensorSpec spec = read_spec(tensor);
-    while (spec.name.empty() || graph.declared.contains(spec.name))
-      spec.name += fmt::format("_{}", names.size());
-    const Bytes data = item(buffers, tensor.get<uint32_t>(2)).bytes<uint8_t>(0);
-    within(fmt::format("tensor \"{}\"", spec.name), [&] {
-      if (data.empty()) return;
-      if (spec.dtype == DType::none) throw Error("the type {} is not supported", spec.foreign_type);
-      graph.constants[spec.name] = Array(spec.dtype, tensor.list<int32_t>(0), data);
-    });
-    graph.declared[names.emplace_back(spec.name)] = spec;
+/// Two to a byte, the first in the low half.
+Array from_int4(const Integers& dims, Bytes data) {
+  const int64_t needed = (Array::bytes_for(DType::int8, dims) + 1) / 2;
+  if (needed != std::ssize(data))
+    throw Error("its shape needs {} bytes of data, but it has {}", needed, data.size());
+  const Array values(DType::int8, dims);
+  for (size_t i = 0; std::byte& value : values.bytes()) {
+    const auto high = static_cast<int8_t>(data[i / 2] << (i % 2 == 0 ? 4 : 0));
+    value = static_cast<std::byte>(high >> 4);
+    ++i;
   }
-  return names;
+  return values;
 }
 
 std::string name_of(const Table& code) {
@@ -232,42 +246,121 @@ std::string name_of(const Table& code) {
   return name;
 }
 
+class GraphReader {
+ public:
+  GraphReader(const Table& root, Bytes file)
+      : file_(file), codes_(root.tables(1)), subgraphs_(root.tables(2)), buffers_(root.tables(4)) {}
+
+  ModelGraph read() {
+    const Table& main = item(subgraphs_, 0);
+    const Names names = read_tensors(main);
+    for (const int64_t input : main.list<int32_t>(1))
+      graph_.inputs.push_back(graph_.declared[item(names, input)]);
+    graph_.outputs = named(main.list<int32_t>(2), names);
+    for (size_t number = 0; const Table& op : ops_of(main)) {
+      const Node node = read_op(op, number, names);
+      if (node.dialect == Dialect::tflite && node.type == "CALL_ONCE") {
+        if (number != 0) throw Error("{}: it must be the first op", node.label);
+        read_initialiser(item(subgraphs_, op.table(4).get<int32_t>(0)));
+      }
+      graph_.nodes.push_back(node);
+      ++number;
+    }
+    resolve_variables(graph_, variable_tensors_);
+    return std::move(graph_);
+  }
+
+ private:
+  /// Of a subgraph's tensors, by number.
+  using Names = std::vector<std::string>;
+
+  static Names named(const Integers& tensors, const Names& names) {
+    Names list;
+    for (const int64_t tensor : tensors) list.push_back(tensor == -1 ? "" : item(names, tensor));
+    return list;
+  }
+
+  std::vector<Table> ops_of(const Table& subgraph) const {
+    if (graph_.nodes.size() + subgraph.bytes<uint32_t>(3).size() / sizeof(uint32_t) > max_nodes)
+      throw Error("the model has more nodes than the limit of {}", max_nodes);
+    return subgraph.tables(3);
+  }
+
+  void read_initialiser(const Table& subgraph) {
+    const Names names = read_tensors(subgraph);
+    for (size_t number = 0; const Table& op : ops_of(subgraph))
+      graph_.nodes.push_back(read_op(op, number++, names));
+  }
+
+  Node read_op(const Table& op, size_t number, const Names& names) const {
+    const Table& code = item(codes_, op.get<uint32_t>(0));
+    Node node;
+    node.dialect = name_of(code) == "CUSTOM" ? Dialect::custom : Dialect::tflite;
+    node.type = node.dialect == Dialect::custom ? code.text(1) : name_of(code);
+    node.label = fmt::format("{} \"{}\"", node.type, number);
+    node.inputs = named(op.list<int32_t>(1), names);
+    node.outputs = named(op.list<int32_t>(2), names);
+    if (node.dialect == Dialect::custom) {
+      read_custom_options(op.list<uint8_t, uint8_t>(5), node);
+    } else {
+      read_options(op.table(4), node);
+    }
+    return node;
+  }
+
+  Names read_tensors(const Table& subgraph) {
+    Names names;
+    for (const Table& tensor : subgraph.tables(0)) {
+      const TensorSpec& spec = declare_distinct(graph_, read_spec(tensor));
+      names.push_back(spec.name);
+      within(fmt::format("tensor \"{}\"", spec.name), [&] { read_values(tensor, spec); });
+      if (tensor.get<uint8_t>(is_variable) != 0) variable_tensors_.insert(spec.name);
+    }
+    return names;
+  }
+
+  void read_values(const Table& tensor, const TensorSpec& spec) {
+    const Bytes data = data_of(item(buffers_, tensor.get<uint32_t>(buffer)));
+    const Integers dims = tensor.list<int32_t>(shape);
+    if (data.empty() && std::ranges::count(dims, 0) == 0) return;
+    if (spec.dtype == DType::none) throw Error("the type {} is not supported", spec.foreign_type);
+    if (tensor.table(sparsity)) throw Error("sparse weights are not supported");
+    // Converters let equal tensors share a buffer.
+    const auto code = tensor.get<uint8_t>(type);
+    Array& values = arrays_[{data.data(), data.size(), code}];
+    if (values.dtype() == DType::none)
+      values = code == int4_code ? from_int4(dims, data) : Array(spec.dtype, dims, data);
+    graph_.constants[spec.name] = values.reshaped(dims);
+  }
+
+  /// An offset past 1 places the data after the flatbuffer.
+  Bytes data_of(const Table& buffer) const {
+    const auto offset = buffer.get<uint64_t>(1);
+    const auto size = buffer.get<uint64_t>(2);
+    if (offset <= 1) return buffer.bytes<uint8_t>(0);
+    Table::expect(offset <= file_.size() && size <= file_.size() - offset);
+    return file_.subspan(offset, size);
+  }
+
+  Bytes file_;
+  std::vector<Table> codes_;
+  std::vector<Table> subgraphs_;
+  std::vector<Table> buffers_;
+  std::map<std::tuple<const std::byte*, size_t, uint8_t>, Array> arrays_;
+  std::set<std::string> variable_tensors_;
+  ModelGraph graph_;
+};
+
 }  // namespace
 
 Model read_tflite(const std::string& bytes, const std::filesystem::path& path) {
   const auto* start = reinterpret_cast<const uint8_t*>(bytes.data());
   Table::expect(bytes.size() >= 8 && bytes.size() < FLATBUFFERS_MAX_BUFFER_SIZE &&
                 flatbuffers::BufferHasIdentifier(start, "TFL3"));
-  flatbuffers::Verifier verifier(start, bytes.size());
+  constexpr flatbuffers::uoffset_t max_tables = 16 * max_nodes;
+  flatbuffers::Verifier verifier(start, bytes.size(), max_nesting, max_tables);
   const Table root(start + flatbuffers::ReadScalar<uint32_t>(start), verifier);
-  const std::vector<Table> codes = root.tables(1);
-  const Table subgraph = item(root.tables(2), 0);
-
-  Model model{path.stem().string(), {}, {}};
-  ModelGraph& graph = model.graph;
-  const std::vector<std::string> names = read_tensors(subgraph, root.tables(4), graph);
-  const auto named = [&](const Integers& tensors) {
-    std::vector<std::string> list;
-    for (const int64_t tensor : tensors) list.push_back(tensor == -1 ? "" : item(names, tensor));
-    return list;
-  };
-  for (const int64_t input : subgraph.list<int32_t>(1))
-    graph.inputs.push_back(graph.declared[item(names, input)]);
-  graph.outputs = named(subgraph.list<int32_t>(2));
-  for (const Table& op : subgraph.tables(3)) {
-    if (graph.nodes.size() == max_nodes)
-      throw Error("the model has more nodes than the limit of {}", max_nodes);
-    const Table& code = item(codes, op.get<uint32_t>(0));
-    Node& node = graph.nodes.emplace_back();
-    node.dialect = name_of(code) == "CUSTOM" ? Dialect::custom : Dialect::tflite;
-    node.type = node.dialect == Dialect::custom ? code.text(1) : name_of(code);
-    node.label = fmt::format("{} \"{}\"", node.type, graph.nodes.size() - 1);
-    node.inputs = named(op.list<int32_t>(1));
-    node.outputs = named(op.list<int32_t>(2));
-    read_options(op.table(4), node);
-    if (node.dialect == Dialect::custom) read_custom_options(op.list<uint8_t, uint8_t>(5), node);
-  }
-  return model;
+  return {path.stem().string(), {}, GraphReader(root, bytes_of(bytes)).read()};
 }
 
 }  // namespace kpack

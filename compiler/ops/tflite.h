@@ -19,7 +19,27 @@ struct Affine {
   int64_t zero;
 };
 
+enum FusedActivation : uint8_t { no_activation, relu, relu_1, relu_6, fused_tanh };
+
+/// Whether input 0 is a byte or an int16, and so stands for a real number.
+inline bool is_quantised(const Call& op) { return size_of(op[0].dtype()) <= 2; }
+/// That of input 0 over that of the output.
+inline double scale_ratio(const Call& op) {
+  return Affine::of_input(op, 0).scale / Affine::of_output(op).scale;
+}
+
 DType output_dtype(const Call& op);
+Shape declared_shape(const Call& op);
+/// An axis that is given as a constant input.
+int64_t axis_input(const Call& op, size_t input, int64_t rank);
+
+/// An input without its zero point, in int32.
+Tensor centred(const Call& op, size_t input);
+/// What stands for zero in input 0.
+Expr stored_zero(const Call& op);
+
+/// A function of an int8 input, from its centred value to a stored one, as a table.
+Tensor look_up(const Call& op, const std::function<Expr(const Expr&)>& function);
 
 /// Applies the op's fused activation or `activation`. A quantised value comes in centred, and goes
 /// out as it is stored.
@@ -29,5 +49,28 @@ Expr activated(const Call& op, const Expr& value, std::optional<int64_t> activat
 inline Expr round_away(const Expr& x) {
   return copysign(floor(abs(x)) + cast(x.dtype(), abs(x) - floor(abs(x)) >= 0.5), x);
 }
+
+struct Operand {
+  /// Has null values if the input is absent.
+  static Operand of_input(const Call& op, size_t input);
+
+  Tensor values;
+  Quantization quantization;
+};
+
+/// Lowers a convolution or a fully connected layer as a part of another op, which so shares its
+/// types, rounding and kernels. `dtype` and `quantization` are the result's.
+Tensor apply_layer(const std::string& type, const std::vector<Operand>& operands, DType dtype,
+                   const Quantization& quantization, const std::map<std::string, int64_t>& options);
+
+// add_tflite_math_ops calls these.
+void add_tflite_activation_ops(OpTable& table);
+void add_tflite_product_ops(OpTable& table);
+void add_tflite_recurrent_ops(OpTable& table);
+void add_tflite_reduction_ops(OpTable& table);
+void add_tflite_softmax_ops(OpTable& table);
+
+// add_tflite_movement_ops calls this.
+void add_tflite_spatial_ops(OpTable& table);
 
 }  // namespace kpack

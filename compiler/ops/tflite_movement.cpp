@@ -1,18 +1,10 @@
 // TFLite's ops that move elements. Shapes are static, so a reshape follows its declared output.
 #include <algorithm>
 
-#include "compiler/ops/interpolation.h"
 #include "compiler/ops/tflite.h"
 
 namespace kpack {
 namespace {
-
-Shape declared_shape(const Call& op, size_t output = 0) {
-  if (op.output_spec(output) == nullptr) throw Error("output {} is missing", output);
-  Shape shape;
-  for (const DimSpec& dim : op.output_spec(output)->shape.value()) shape.emplace_back(dim.low);
-  return shape;
-}
 
 Integers per_axis(const Call& op, size_t input, int64_t each = 1) {
   Integers values = op.known_integers(input);
@@ -21,90 +13,145 @@ Integers per_axis(const Call& op, size_t input, int64_t each = 1) {
   return values;
 }
 
-Tensor tflite_pad(const Call& op) {
+/// Where the input starts in the output, and the output's shape.
+std::pair<Index, Shape> padding_of(const Call& op) {
   const Integers pads = per_axis(op, 1, 2);
+  if (std::ranges::any_of(pads, [](int64_t pad) { return pad < 0; }))
+    throw Error("a padding is negative");
   Index before;
   Shape shape = op[0].shape();
   for (size_t axis = 0; axis < shape.size(); ++axis)
     shape[axis] = shape[axis] + before.emplace_back(pads[2 * axis]) + pads[2 * axis + 1];
-  const bool is_quantised = !op.input_spec(0)->quantization.scales.empty();
-  return pad(op[0], before, shape, "constant",
-             op.has(2) ? op.scalar(2) : Expr(is_quantised ? Affine::of_output(op).zero : 0));
+  return {before, shape};
 }
 
-Tensor strided_slice(const Call& op) {
-  if (op.flag("ellipsis_mask") || op.flag("new_axis_mask") || op.flag("offset"))
-    throw Error("ellipsis_mask, new_axis_mask and offset are not supported");
-  Tensor x = op[0];
-  Integers dropped;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const auto is_set = [&](const char* mask) { return (op.integer(mask) >> axis & 1) != 0; };
+Tensor tflite_pad(const Call& op) {
+  const auto [before, shape] = padding_of(op);
+  return pad(op[0], before, shape, "constant", op.has(2) ? op.scalar(2) : stored_zero(op));
+}
+
+/// The symmetric mode repeats the edge, and the other does not.
+Tensor mirror_pad(const Call& op) {
+  const auto [before, shape] = padding_of(op);
+  const int64_t edge = op.flag("symmetric") ? 1 : 0;
+  for (int64_t axis = 0; axis < op[0].rank(); ++axis) {
+    const Dim widest = max(at(before, axis), at(shape, axis) - op[0].dim(axis) - at(before, axis));
+    const Dim room = max(op[0].dim(axis) - 1 + edge, 0);
+    require(room - widest, "a padding must be at most what there is to mirror", widest, room);
+  }
+  return compute(op[0].dtype(), shape, [&](Index i) {
+    for (size_t axis = 0; axis < i.size(); ++axis) {
+      if (shape[axis] == op[0].shape()[axis]) continue;
+      const Dim position = max(i[axis] - before[axis], before[axis] - i[axis] - edge);
+      i[axis] = min(position, 2 * op[0].shape()[axis] - 2 + edge - position);
+    }
+    return op[0].stored(i);
+  });
+}
+
+/// One item of what Python writes between brackets.
+struct Subscript {
+  Subscript(const Call& op, int64_t item) : op(op), item(item) {}
+
+  bool is_set(const char* mask) const { return (op.integer(mask) >> item & 1) != 0; }
+  int64_t given(size_t input) const { return at(op.known_integers(input), item); }
+
+  Tensor apply(const Tensor& x, int64_t axis) const {
     const int64_t extent = x.dim(axis).constant();
-    const int64_t step = at(per_axis(op, 3), axis);
+    const int64_t step = std::clamp<int64_t>(given(3), -INT32_MAX, INT32_MAX);
     if (step == 0) throw Error("a stride must not be 0");
     const int64_t back = step < 0 ? 1 : 0;
-    const auto position = [&](size_t input, bool is_open, int64_t open) {
-      const int64_t given = at(per_axis(op, input), axis);
-      return std::clamp(is_open ? open : given < 0 ? given + extent : given, -back, extent - back);
+    const auto wrapped = [&](int64_t index) { return index < 0 ? index + extent : index; };
+    const auto position = [&](int64_t index) {
+      return std::clamp(wrapped(index), -back, extent - back);
     };
-    const int64_t start = position(1, is_set("begin_mask"), back * extent);
-    const int64_t span =
-        (position(2, is_set("end_mask"), back != 0 ? -1 : extent) - start) * (back != 0 ? -1 : 1);
-    if (is_set("shrink_axis_mask")) dropped.push_back(axis);
-    if (is_set("shrink_axis_mask") && (start < 0 || start >= extent))
-      throw Error("an index is out of range");
-    x = slice(
-        x, axis, start,
-        is_set("shrink_axis_mask") ? 1 : ceil_divide(std::max<int64_t>(span, 0), std::abs(step)),
-        step);
+    if (is_set("shrink_axis_mask")) {
+      const int64_t index = is_set("begin_mask") ? 0 : wrapped(given(1));
+      if (index < 0 || index >= extent) throw Error("an index is out of range");
+      return pick(x, axis, index);
+    }
+    const int64_t start = is_set("begin_mask") ? back * (extent - 1) : position(given(1));
+    const int64_t end = is_set("end_mask")  ? (back != 0 ? -1 : extent)
+                        : op.flag("offset") ? position((Dim(start) + given(2)).constant())
+                                            : position(given(2));
+    const int64_t span = std::max<int64_t>(back != 0 ? start - end : end - start, 0);
+    return slice(x, axis, start, ceil_divide(span, std::abs(step)), step);
   }
-  return drop_axes(x, dropped);
+
+  const Call& op;
+  int64_t item;
+};
+
+Tensor strided_slice(const Call& op) {
+  const int64_t count = op[1].size().constant();
+  if (count > max_rank || op[2].size() != count || op[3].size() != count)
+    throw Error("begin, end and strides must have one length, of at most {}", max_rank);
+  Tensor x = op[0];
+  int64_t axis = 0;
+  for (int64_t item = 0; item < count; ++item) {
+    const Subscript subscript(op, item);
+    if (subscript.is_set("ellipsis_mask")) {
+      int64_t resumed = x.rank();
+      for (int64_t later = item + 1; later < count; ++later)
+        resumed -= Subscript(op, later).is_set("new_axis_mask") ? 0 : 1;
+      axis = std::max(axis, resumed);
+    } else if (subscript.is_set("new_axis_mask")) {
+      x = stack({x}, axis++);
+    } else {
+      x = subscript.apply(x, normalise_axis(axis, x.rank()));
+      axis += subscript.is_set("shrink_axis_mask") ? 0 : 1;
+    }
+  }
+  return x;
 }
 
-Tensors split_as_declared(const Call& op, const Tensor& x, size_t axis_input) {
-  const Integers given = op.known_integers(axis_input);
-  if (given.size() != 1) throw Error("the axis must be one value");
-  const int64_t axis = normalise_axis(given[0], x.rank());
+Tensors split_as_declared(const Call& op, const Tensor& x, size_t input) {
+  const int64_t axis = axis_input(op, input, x.rank());
   Shape lengths;
   for (size_t i = 0; i < op.output_count(); ++i)
     lengths.push_back(op.declared_bound(i, axis).value_or(0));
   return split(x, axis, lengths);
 }
 
-Tensor tflite_resize(const Call& op, bool is_linear) {
-  constexpr DType real = DType::float32;
-  const Integers size = op.known_integers(1);
-  if (size.size() != 2) throw Error("the size must have 2 values");
-  Tensor x = op.ranked(0, 4);
-  for (const int64_t axis : {2, 1}) {
-    const Dim extent = x.dim(axis);
-    const int64_t count = at(size, axis - 1);
-    const int corner = op.flag("align_corners") && count > 1 ? 1 : 0;
-    const double half = op.flag("half_pixel_centers") ? 0.5 : 0;
-    const Tensor positions = compute(real, {count}, [&](const Index& i) {
-      const Expr p =
-          (to_real(real, i[0]) + half) * (to_real(real, extent - corner) / (count - corner));
-      return is_linear ? p - half : op.flag("align_corners") ? round_away(p) : floor(p);
-    });
-    x = compute(x.dtype(), splice(x.shape(), axis, count), [&](const Index& i) {
-      const Expr p = positions(at(i, axis));
-      const auto sample = [&](const Expr& whole) {
-        return x(splice(i, axis, nearest_index(whole, extent)));
-      };
-      return is_linear ? sample(floor(p)) * (1 - (p - floor(p))) + sample(ceil(p)) * (p - floor(p))
-                       : sample(p);
-    });
-  }
+Tensor tflite_gather(const Call& op) {
+  // Ascend's GatherV2 has the same batch_dims, but gives zeros for an index past the end.
+  if (op.flag("batch_dims"))
+    return OpTable::builtin().find(Dialect::ascend, "GatherV2")->lower(op)[0];
+  return gather(op[0], op[1], op.axis("axis"));
+}
+
+Tensor reverse(const Call& op) {
+  Tensor x = op[0];
+  for (const int64_t axis : normalise_axes(op.known_integers(1), x.rank()))
+    x = slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1);
   return x;
+}
+
+/// These take little but a shape from their inputs.
+void add_shape_ops(OpTable& table) {
+  for (const char* name : {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}) {
+    table.tflite(name, "input:any shape:index?",
+                 [](const Call& op) { return reshape(op[0], declared_shape(op)); });
+  }
+  table.tflite("BROADCAST_TO", "input:any shape:index",
+               [](const Call& op) { return broadcast_to(op[0], declared_shape(op)); });
+  table.tflite("FILL", "dims:index value:any", [](const Call& op) {
+    return fill(op[1].dtype(), op.output_shape(op.values(0)), op.scalar(1));
+  });
+  table.tflite("ZEROS_LIKE", "input:any",
+               [](const Call& op) { return fill(op[0].dtype(), op[0].shape(), 0); });
+  table.tflite("SHAPE", "input:any", [](const Call& op) {
+    Integers dims;
+    for (const Dim& dim : op[0].shape()) dims.push_back(dim.constant());
+    return constant(Array::of(output_dtype(op), dims));
+  });
 }
 
 }  // namespace
 
 void add_tflite_movement_ops(OpTable& table) {
-  for (const char* name : {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}) {
-    table.tflite(name, "input:any shape:index?",
-                 [](const Call& op) { return reshape(op[0], declared_shape(op)); });
-  }
+  add_shape_ops(table);
+  add_tflite_spatial_ops(table);
   table.tflite("TRANSPOSE", "input:any perm:int32",
                table.find(Dialect::ascend, "Transpose")->lower);
   table.tflite("SLICE", "input:any begin:index size:index",
@@ -132,10 +179,12 @@ void add_tflite_movement_ops(OpTable& table) {
                [](const Call& op) { return split_as_declared(op, op[1], 0); });
   table.tflite("SPLIT_V", "input:any sizes:index axis:int32",
                [](const Call& op) { return split_as_declared(op, op[0], 2); });
-  table.tflite("RESIZE_NEAREST_NEIGHBOR", "input:any size:int32",
-               [](const Call& op) { return tflite_resize(op, false); });
-  table.tflite("RESIZE_BILINEAR", "input:float32 size:int32",
-               [](const Call& op) { return tflite_resize(op, true); });
+  table.tflite("MIRROR_PAD", "input:any paddings:index", mirror_pad);
+  table.tflite("REVERSE_V2", "input:any axes:int32", reverse);
+  table.tflite("TILE", "input:any multiples:index", table.find(Dialect::onnx, "Tile")->lower);
+  table.tflite("GATHER", "input:any indices:index", tflite_gather);
+  table.tflite("GATHER_ND", "input:any indices:index",
+               table.find(Dialect::onnx, "GatherND")->lower);
 }
 
 }  // namespace kpack

@@ -1,0 +1,148 @@
+#include "compiler/frontend/tflite_state.h"
+
+#include <utility>
+
+#include "packer/error.h"
+
+namespace kpack {
+namespace {
+
+/// The inputs that an op overwrites, in the order of the extra outputs that stand for that.
+std::vector<size_t> updated_inputs(const Node& node) {
+  if (node.type == "UNIDIRECTIONAL_SEQUENCE_LSTM") return {18, 19};
+  return node.type == "SVDF" ? std::vector<size_t>{4} : std::vector<size_t>{};
+}
+
+/// All zeros, or what stands for zero.
+Array reset_value(const TensorSpec& spec) {
+  if (spec.dtype == DType::none) throw Error("the type {} is not supported", spec.foreign_type);
+  std::vector<int64_t> dims;
+  for (const DimSpec& dim : spec.shape.value()) dims.push_back(dim.low);
+  const Array values(spec.dtype, dims);
+  if (spec.dtype == DType::int8)
+    std::ranges::fill(values.bytes(), static_cast<std::byte>(spec.quantization.zero_points[0]));
+  return values;
+}
+
+/// The tensors that hold a variable before a run, and so far.
+struct Variable {
+  std::string before;
+  std::string after;
+};
+
+class Resolver {
+ public:
+  Resolver(ModelGraph& graph, const std::set<std::string>& variable_tensors)
+      : graph_(graph), variable_tensors_(variable_tensors) {}
+
+  void run() {
+    for (Node& node : std::exchange(graph_.nodes, {})) within(node.label, [&] { resolve(node); });
+    for (std::string& output : graph_.outputs) output = latest(output);
+    for (const auto& [before, after] : variables_)
+      add_node("ASSIGN_VARIABLE", before, {before, after}, {});
+  }
+
+ private:
+  /// A variable tensor's name, or a resource's container and name.
+  using Key = std::vector<std::string>;
+
+  void resolve(Node& node) {
+    const std::string type = node.dialect == Dialect::tflite ? node.type : "";
+    if (type == "VAR_HANDLE") {
+      const auto text = [&](const char* name) {
+        return std::get<std::vector<std::string>>(node.attributes.at(name))[0];
+      };
+      handles_[operand(node.outputs, 0)] = {text("container"), text("shared_name")};
+    } else if (type == "ASSIGN_VARIABLE") {
+      const std::string value = latest(operand(node.inputs, 1));
+      resource(node, value).after = value;
+    } else if (type == "READ_VARIABLE") {
+      const std::string& result = operand(node.outputs, 0);
+      copy(node.label, resource(node, result).after, result);
+    } else if (type == "CALL_ONCE") {
+      for (Variable& variable : variables_) {
+        graph_.constants.erase(variable.before);
+        copy(node.label, std::exchange(variable.after, variable.before), variable.before);
+      }
+    } else {
+      thread_through(node);
+      graph_.nodes.push_back(node);
+    }
+  }
+
+  static const std::string& operand(const std::vector<std::string>& tensors, size_t i) {
+    if (i >= tensors.size() || tensors[i].empty()) throw Error("a tensor is missing");
+    return tensors[i];
+  }
+
+  void add_node(const std::string& type, const std::string& label, std::vector<std::string> inputs,
+                std::vector<std::string> outputs) {
+    graph_.nodes.push_back(
+        {Dialect::tflite, type, label, 0, std::move(inputs), std::move(outputs), {}, {}});
+  }
+
+  void copy(const std::string& label, const std::string& from, const std::string& to) {
+    add_node("RESHAPE", label, {from}, {to});
+  }
+
+  void thread_through(Node& node) {
+    const std::vector<std::string> inputs = node.inputs;
+    for (std::string& input : node.inputs) input = latest(input);
+    if (node.dialect != Dialect::tflite) return;
+    for (size_t output = 1; const size_t input : updated_inputs(node)) {
+      node.outputs.resize(++output);
+      if (input >= inputs.size() || !variable_tensors_.contains(inputs[input])) continue;
+      node.outputs.back() = declare_distinct(graph_, graph_.declared.at(inputs[input])).name;
+      variable_tensor(inputs[input]).after = node.outputs.back();
+    }
+  }
+
+  std::string latest(const std::string& tensor) {
+    return variable_tensors_.contains(tensor) ? variable_tensor(tensor).after : tensor;
+  }
+
+  Variable& variable_tensor(const std::string& name) {
+    return variable({name}, [&] { return name; });
+  }
+
+  /// A resource has the type and shape of the first tensor that is read from it or written to it.
+  Variable& resource(const Node& node, const std::string& like) {
+    const auto handle = handles_.find(operand(node.inputs, 0));
+    if (handle == handles_.end()) throw Error("its variable does not come from a VAR_HANDLE");
+    return variable(handle->second, [&] {
+      TensorSpec spec = graph_.declared.at(like);
+      spec.name = handle->second.back();
+      return declare_distinct(graph_, spec).name;
+    });
+  }
+
+  Variable& variable(const Key& key, const std::function<std::string()>& first_tensor) {
+    const auto [known, is_new] = positions_.try_emplace(key, variables_.size());
+    if (is_new) {
+      const std::string name = first_tensor();
+      graph_.constants.try_emplace(name, reset_value(graph_.declared.at(name)));
+      variables_.push_back({name, name});
+    }
+    return variables_[known->second];
+  }
+
+  ModelGraph& graph_;
+  const std::set<std::string>& variable_tensors_;
+  std::map<std::string, Key> handles_;
+  std::vector<Variable> variables_;
+  std::map<Key, size_t> positions_;
+};
+
+}  // namespace
+
+const TensorSpec& declare_distinct(ModelGraph& graph, TensorSpec spec) {
+  while (spec.name.empty() || graph.declared.contains(spec.name))
+    spec.name += fmt::format("_{}", graph.declared.size());
+  return graph.declared.emplace(spec.name, spec).first->second;
+}
+
+void resolve_variables(ModelGraph& graph, const std::set<std::string>& variable_tensors) {
+  Resolver(graph, variable_tensors).run();
+}
+
+}  // namespace kpack

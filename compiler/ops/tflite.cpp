@@ -1,0 +1,118 @@
+#include "compiler/ops/tflite.h"
+
+#include <cmath>
+
+namespace kpack {
+namespace {
+
+constexpr DType word = DType::int32;
+
+Affine affine_of(const TensorSpec* spec) {
+  if (spec == nullptr || spec->quantization.scales.empty())
+    throw Error("an integer tensor has no scale");
+  return {spec->quantization.scales[0], spec->quantization.zero_points[0]};
+}
+
+/// A graph of one op, which has nothing but the declarations of that op's tensors.
+class Declarations : public Surroundings {
+ public:
+  std::string add(DType dtype, const Quantization& quantization) {
+    const std::string name = std::to_string(specs_.size());
+    specs_[name].dtype = dtype;
+    specs_[name].quantization = quantization;
+    return name;
+  }
+
+  const TensorSpec* declared(const std::string& tensor) const override {
+    return &specs_.at(tensor);
+  }
+  std::optional<Dim> bound_of(const DimSpec&) const override { return std::nullopt; }
+  Tensors lower(const ModelGraph&, const Tensors&) override {
+    throw std::logic_error("a layer has no subgraph");
+  }
+
+ private:
+  std::map<std::string, TensorSpec> specs_;
+};
+
+}  // namespace
+
+Affine Affine::of_input(const Call& op, size_t input) { return affine_of(op.input_spec(input)); }
+
+Affine Affine::of_output(const Call& op) { return affine_of(op.output_spec(0)); }
+
+DType output_dtype(const Call& op) {
+  if (op.output_spec(0) == nullptr || op.output_spec(0)->dtype == DType::none)
+    throw Error("the type of its output is not supported");
+  return op.output_spec(0)->dtype;
+}
+
+Expr activated(const Call& op, const Expr& value, std::optional<int64_t> activation) {
+  const int64_t kind = activation.value_or(op.integer("activation", no_activation));
+  if (kind > relu_6) throw Error("the fused activation {} is not supported", kind);
+  const double low = kind == no_activation ? -HUGE_VAL : kind == relu_1 ? -1 : 0;
+  const double high = kind == relu_1 ? 1 : kind == relu_6 ? 6 : HUGE_VAL;
+  const DType dtype = output_dtype(op);
+  if (is_float(value.dtype()) || size_of(dtype) > 2) return clamp(value, low, high);
+  const Affine result = Affine::of_output(op);
+  const auto stored = [&](double real) {
+    return cast(word, literal(dtype, std::round(static_cast<float>(real / result.scale)) +
+                                         static_cast<float>(result.zero)));
+  };
+  return clamp(value + result.zero, stored(low), stored(high));
+}
+
+Shape declared_shape(const Call& op) {
+  if (op.output_spec(0) == nullptr) throw Error("output 0 is missing");
+  Shape shape;
+  for (const DimSpec& dim : op.output_spec(0)->shape.value()) shape.emplace_back(dim.low);
+  return shape;
+}
+
+int64_t axis_input(const Call& op, size_t input, int64_t rank) {
+  const Integers given = op.known_integers(input);
+  if (given.size() != 1) throw Error("the axis must be one value");
+  return normalise_axis(given[0], rank);
+}
+
+Tensor centred(const Call& op, size_t input) {
+  return compute(word, op[input].shape(),
+                 [&](const Index& i) { return Affine::of_input(op, input).centred(op[input](i)); });
+}
+
+Expr stored_zero(const Call& op) {
+  return is_float(op[0].dtype()) || op.input_spec(0)->quantization.scales.empty()
+             ? 0
+             : Affine::of_input(op, 0).zero;
+}
+
+Tensor look_up(const Call& op, const std::function<Expr(const Expr&)>& function) {
+  const Tensor table = compute(DType::int8, {256}, [&](const Index& i) {
+    return function(Affine::of_input(op, 0).centred(to_real(word, i[0]) - 128));
+  });
+  return map(op[0], [&](const Expr& x) { return table(to_dim(cast(word, x) + 128)); });
+}
+
+Operand Operand::of_input(const Call& op, size_t input) {
+  return op.has(input) ? Operand{op[input], op.input_spec(input)->quantization} : Operand();
+}
+
+Tensor apply_layer(const std::string& type, const std::vector<Operand>& operands, DType dtype,
+                   const Quantization& quantization,
+                   const std::map<std::string, int64_t>& options) {
+  Declarations declarations;
+  Node node;
+  Tensors inputs;
+  for (const auto& [values, its_quantization] : operands) {
+    node.inputs.push_back(
+        declarations.add(values ? values.dtype() : DType::none, its_quantization));
+    inputs.push_back(values);
+  }
+  node.outputs = {declarations.add(dtype, quantization)};
+  for (const auto& [name, value] : options) node.attributes[name] = Integers{value};
+  const OpDefinition& layer = *OpTable::builtin().find(Dialect::tflite, type);
+  layer.check(inputs);
+  return layer.lower(Call(node, inputs, declarations))[0];
+}
+
+}  // namespace kpack
