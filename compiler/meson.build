@@ -48,6 +48,7 @@ compiler_sources = files(
   'ops/gather.cpp',
   'ops/generators.cpp',
   'ops/kop_functions.cpp',
+  'ops/kop_interpreter.cpp',
   'ops/kop_library.cpp',
   'ops/kop_ops.cpp',
   'ops/layouts.cpp',

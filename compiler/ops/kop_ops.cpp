@@ -1,44 +1,19 @@
-// Lowers one use of a .kop op straight to tensor expressions.
+// Lowers one use of a .kop op: binds its signature to the operands, then runs its statements.
 #include "compiler/ops/kop_ops.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <span>
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/print.h"
-#include "compiler/ir/rewrite.h"
 #include "compiler/ops/kop_functions.h"
+#include "compiler/ops/kop_interpreter.h"
 #include "compiler/ops/library.h"
 
 namespace kpack::kop {
 namespace {
 
-using Kind = kop::Term::Kind;
-using Value = std::variant<Expr, Tensor>;
-
-/// An Error that names its place already.
-struct Located : Error {
-  using Error::Error;
-};
-
-template <typename Action>
-decltype(auto) at_place(const Place& place, const Action& action) {
-  try {
-    return action();
-  } catch (const Located&) {
-    throw;
-  } catch (const Error& error) {
-    throw Located("{}", place.describe(error.what()));
-  }
-}
-
-std::vector<Var> indices_in(const VarSet& vars) {
-  std::vector<Var> indices = vars.list();
-  std::erase_if(indices, [](const Var& var) { return var->kind != Atom::Kind::index; });
-  return indices;
-}
+using Kind = Term::Kind;
 
 bool has_ellipsis(std::span<const Term> terms) {
   return !terms.empty() && terms[0].kind == Kind::ellipsis;
@@ -47,7 +22,7 @@ bool has_ellipsis(std::span<const Term> terms) {
 class Instance {
  public:
   Instance(const Library& library, const Definition& op, const Call& call)
-      : library_(library), op_(op), call_(call) {}
+      : op_(op), call_(call), terms_(library, op, call.surroundings()) {}
 
   Tensors run() {
     if (call_.inputs().size() != op_.inputs.size())
@@ -63,7 +38,7 @@ class Instance {
       at_place(statement.place, [&] { execute(statement); });
     Tensors outputs;
     for (const Parameter& output : op_.outputs)
-      outputs.push_back(tensor_of(values_.at(output.name)));
+      outputs.push_back(tensor_of(terms_.names.at(output.name)));
     return outputs;
   }
 
@@ -74,16 +49,16 @@ class Instance {
                                                  : DType::boolean;
     const Tensor given =
         attribute.fallback && !call_.has(attribute.name)
-            ? convert(type, tensor_of(evaluate(*attribute.fallback), DType::float64))
+            ? convert(type, tensor_of(terms_.evaluate(*attribute.fallback), DType::float64))
             : constant(is_float(type) ? Array::of(type, call_.reals(attribute.name))
                                       : Array::of(type, call_.integers(attribute.name)));
     if (attribute.is_list) {
-      values_[attribute.name] =
-          constant(kpack::evaluate(convert(is_float(type) ? DType::float32 : type, given)));
+      terms_.names[attribute.name] =
+          constant(evaluate(convert(is_float(type) ? DType::float32 : type, given)));
       return;
     }
     const Expr value = resolve(reshape(given, {})());
-    values_[attribute.name] = is_float(type) ? Expr(value->value.real) : value;
+    terms_.names[attribute.name] = is_float(type) ? Expr(value->value.real) : value;
   }
 
   void bind_type(const Parameter& tensor, DType dtype) {
@@ -91,8 +66,9 @@ class Instance {
     const bool is_allowed =
         choices != op_.type_parameters.end() &&
         (choices->second.empty() || std::ranges::count(choices->second, dtype) > 0);
-    if (is_allowed) types_.try_emplace(tensor.type, dtype);
-    if (dtype_named(tensor.type) == dtype || (is_allowed && types_[tensor.type] == dtype)) return;
+    if (is_allowed) terms_.types.try_emplace(tensor.type, dtype);
+    if (dtype_named(tensor.type) == dtype || (is_allowed && terms_.types[tensor.type] == dtype))
+      return;
     throw Error("\"{}\" is {}, which {} cannot be here", tensor.name, name_of(dtype), tensor.type);
   }
 
@@ -107,7 +83,7 @@ class Instance {
     batch_ = broadcast_shapes(batch_, part(x.shape(), 0, leading));
     for (int64_t axis = leading;
          const Term& dim : std::span(input.dims).subspan(static_cast<size_t>(skipped))) {
-      if (dim.kind == Kind::name) values_.try_emplace(dim.text, Expr(x.dim(axis)));
+      if (dim.kind == Kind::name) terms_.names.try_emplace(dim.text, Expr(x.dim(axis)));
       ++axis;
     }
   }
@@ -116,21 +92,21 @@ class Instance {
   void bind_declared(const Parameter& output, size_t index) {
     const TensorSpec* spec = call_.output_spec(index);
     if (spec == nullptr || spec->dtype == DType::none) return;
-    if (!types_.contains(output.type))
+    if (!terms_.types.contains(output.type))
       at_place(output.place, [&] { bind_type(output, spec->dtype); });
     for (size_t axis = 0;
          spec->shape && spec->shape->size() == output.dims.size() && axis < output.dims.size();
          ++axis) {
       const DimSpec& dim = (*spec->shape)[axis];
       if (output.dims[axis].kind == Kind::name && dim.is_fixed())
-        values_.try_emplace(output.dims[axis].text, Expr(Dim(dim.low)));
+        terms_.names.try_emplace(output.dims[axis].text, Expr(Dim(dim.low)));
     }
   }
 
   void bind_input(const Parameter& input, const Tensor& x) {
     const Shape shape = shape_of(input.dims);
     const Shape trailing = part(shape, has_ellipsis(input.dims) ? std::ssize(batch_) : 0);
-    values_[input.name] =
+    terms_.names[input.name] =
         broadcast_to(conform(x, join(part(x.shape(), 0, x.rank() - std::ssize(trailing)), trailing),
                              '"' + input.name + '"'),
                      shape);
@@ -144,18 +120,12 @@ class Instance {
         continue;
       }
       const Dim& extent =
-          shape.emplace_back(index_of(dim.kind == Kind::range ? dim.operands[0] : dim));
+          shape.emplace_back(terms_.index_of(dim.kind == Kind::range ? dim.operands[0] : dim));
       if (extent.reads_data() || !indices_in(extent.vars()).empty())
         throw Error("a dim must follow from dims and attributes alone");
       require(extent, "a dim must be at least 0", extent, 0);
     }
     return shape;
-  }
-
-  DType type_named(const std::string& name) const {
-    if (!dtype_named(name) && !types_.contains(name))
-      throw Error("nothing tells the type {}", name);
-    return types_.contains(name) ? types_.at(name) : dtype_named(name).value();
   }
 
   void execute(const Statement& statement) {
@@ -166,19 +136,19 @@ class Instance {
       if (statement.value.kind != Kind::call || is_function(statement.value.text))
         throw Error("only a call to an op has several results");
       results = at_place(statement.value.place,
-                         [&] { return call_op(statement.value, statement.targets.size()); });
+                         [&] { return terms_.call_op(statement.value, statement.targets.size()); });
     } else {
-      const Value value = evaluate(statement.value);
-      values_[statement.targets[0]] = value;
+      const Value value = terms_.evaluate(statement.value);
+      terms_.names[statement.targets[0]] = value;
       if (output_named(statement.targets[0]) == nullptr) return;
       results = {tensor_of(value, DType::float64)};
     }
     for (size_t i = 0; const std::string& name : statement.targets) {
       const Tensor& result = results[i++];
       const Parameter* output = output_named(name);
-      values_[name] = output != nullptr ? convert(type_named(output->type),
-                                                  broadcast_to(result, shape_of(output->dims)))
-                                        : result;
+      terms_.names[name] = output != nullptr ? convert(terms_.type_named(output->type),
+                                                       broadcast_to(result, shape_of(output->dims)))
+                                             : result;
     }
   }
 
@@ -199,260 +169,17 @@ class Instance {
                   to_string(shape));
     std::vector<Var> axes;
     for (const Dim& extent : shape) axes.push_back(Var::index(extent));
-    batch_index_ = {axes.begin(), axes.begin() + static_cast<ptrdiff_t>(leading)};
-    for (size_t i = 0; i < named.size(); ++i) values_[named[i].text] = Expr(Dim(axes[leading + i]));
-    const Expr body = settled(scalar(statement.value));
+    terms_.batch_index = {axes.begin(), axes.begin() + static_cast<ptrdiff_t>(leading)};
+    for (size_t i = 0; i < named.size(); ++i)
+      terms_.names[named[i].text] = Expr(Dim(axes[leading + i]));
+    const Expr body = settled(terms_.scalar(statement.value));
     return make_tensor(body.dtype(), shape, Compute{axes, body});
   }
 
-  static Tensor tensor_of(const Value& value, DType for_literals = DType::float32) {
-    if (const auto* tensor = std::get_if<Tensor>(&value)) return *tensor;
-    const Expr& x = std::get<Expr>(value);
-    if (!indices_in(x->vars).empty())
-      throw Error("an op takes whole tensors, but this depends on an index");
-    return fill(x.dtype() == DType::none ? for_literals : x.dtype(), {}, x);
-  }
-
-  Expr scalar(const Term& term) {
-    const Value value = evaluate(term);
-    const auto* tensor = std::get_if<Tensor>(&value);
-    if (tensor != nullptr && tensor->rank() > 0)
-      throw Located("{}", term.place.describe("this is a tensor, and needs indices here"));
-    return tensor != nullptr ? (*tensor)() : std::get<Expr>(value);
-  }
-
-  Dim index_of(const Term& term) {
-    const Expr value = scalar(term);
-    if (!is_integer(value.dtype()))
-      throw Located("{}", term.place.describe("an index or a dim must be an integer"));
-    return to_dim(value);
-  }
-
-  /// An index is proved in range, by its bounds or by the conditions around it, or else checked.
-  Expr element(const Term& term) {
-    Tensor tensor = tensor_of(evaluate(term.operands[0]));
-    Index index;
-    for (const Term& item : std::span(term.operands).subspan(1))
-      index = item.kind == Kind::ellipsis ? batch_index_ : join(index, index_of(item));
-    if (std::ssize(index) != tensor.rank())
-      throw Error("it has the shape {}, but {} indices", to_string(tensor.shape()), index.size());
-    Expr valid = literal(DType::boolean, 1);
-    for (size_t axis = 0; axis < index.size(); ++axis) {
-      const Dim& extent = tensor.shape()[axis];
-      const Expr in_range = index[axis].reads_data()
-                                ? Expr(index[axis]) >= 0 && Expr(index[axis]) < Expr(extent)
-                                : inside(index[axis], extent);
-      if (in_range.is_value(0) && assumed_.empty() && extent != 0)
-        throw Error("index {} is always out of range", axis);
-      for (const Expr& part : conjuncts(in_range)) {
-        if (!is_assumed(part)) valid = valid && part;
-      }
-    }
-    // Widening a product's operands on their own lets that happen once, not once for each use.
-    if (reducing_ > 0 && std::ranges::none_of(index, &Dim::reads_data))
-      tensor = widened_.try_emplace(tensor, widen(tensor)).first->second;
-    return when(check(valid, fmt::format("{}: an index into {} is out of range", Scope::origin(),
-                                         term.text)),
-                tensor(index), 0);
-  }
-
-  bool is_assumed(const Expr& condition) const {
-    return std::ranges::any_of(assumed_, [&](const Expr& each) {
-      return std::ranges::any_of(conjuncts(each),
-                                 [&](const Expr& part) { return part.same_as(condition); });
-    });
-  }
-
-  Value assuming(const Value& condition, bool holds, const Term& term) {
-    const auto* known = std::get_if<Expr>(&condition);
-    if (known == nullptr || known->dtype() != DType::boolean) return evaluate(term);
-    assumed_.push_back(holds ? *known : !*known);
-    Value value = evaluate(term);
-    assumed_.pop_back();
-    return value;
-  }
-
-  /// A reduction is a tensor over just the indices that it uses, so none is ever repeated.
-  Expr hoisted(Expr reduction) const {
-    for (size_t i = assumed_.size(); i-- > 0;) reduction = when(assumed_[i], reduction, 0);
-    const std::vector<Var> indices = indices_in(reduction->vars);
-    Shape shape;
-    for (const Var& index : indices) shape.push_back(index.extent());
-    return compute(reduction.dtype(), shape, [&](const Index& i) {
-      return Rewriter().replace(indices, i)(reduction);
-    })(indices);
-  }
-
-  Expr reduction(const Term& term) {
-    std::vector<Var> vars;
-    Expr exists = literal(DType::boolean, 1);
-    for (const Term& range : std::span(term.operands).first(term.operands.size() - 1)) {
-      const Dim extent = index_of(range.operands[0]);
-      const auto most = capacity_of(extent);
-      if (!most) throw Error("nothing bounds the range of {}; write min(..., N)", range.text);
-      const Var& var = vars.emplace_back(Var::index(
-          max(indices_in(extent.vars()).empty() && !extent.reads_data() ? extent : *most, 0)));
-      values_[range.text] = Expr(Dim(var));
-      exists = exists && Expr(Dim(var)) < Expr(extent);
-    }
-    ++reducing_;
-    Expr body = settled(scalar_given(exists, term.operands.back()));
-    --reducing_;
-    const Op combiner = term.text == "sum"           ? Op::add
-                        : term.text == "product"     ? Op::multiply
-                        : term.text.ends_with("max") ? Op::maximum
-                                                     : Op::minimum;
-    if (body.dtype() == DType::boolean) body = cast(DType::int32, body);
-    const Expr result =
-        hoisted(reduce(combiner, vars, when(exists, body, identity_of(combiner, body.dtype()))));
-    if (!term.text.starts_with("arg")) return result;
-    if (vars.size() != 1) throw Error("{} takes one range", term.text);
-    const Expr none = identity_of(Op::minimum, DType::int64);
-    return hoisted(reduce(
-        Op::minimum, vars,
-        when(exists, select(equal(body, result) || is_nan(body), Expr(Dim(vars[0])), none), none)));
-  }
-
-  Expr scalar_given(const Expr& condition, const Term& term) {
-    if (condition.is_value(1)) return scalar(term);
-    assumed_.push_back(condition);
-    Expr value = scalar(term);
-    assumed_.pop_back();
-    return value;
-  }
-
-  /// A function of single values works on whole tensors too, with broadcasting.
-  static Value lifted(const std::vector<Value>& arguments,
-                      const std::function<Expr(const std::vector<Expr>&)>& function) {
-    std::optional<Shape> shape;
-    for (const Value& argument : arguments) {
-      const auto* tensor = std::get_if<Tensor>(&argument);
-      if (tensor != nullptr && tensor->rank() > 0)
-        shape = broadcast_shapes(shape.value_or(Shape()), tensor->shape());
-    }
-    std::vector<Var> axes;
-    for (const Dim& extent : shape.value_or(Shape())) axes.push_back(Var::index(extent));
-    std::vector<Expr> values;
-    for (const Value& argument : arguments) {
-      const auto* tensor = std::get_if<Tensor>(&argument);
-      if (tensor == nullptr && shape && !indices_in(std::get<Expr>(argument)->vars).empty())
-        throw Error("a tensor needs indices here");
-      values.push_back(tensor != nullptr
-                           ? broadcast_element(*tensor, shape.value_or(Shape()), join(axes))
-                           : std::get<Expr>(argument));
-    }
-    const Expr result = function(values);
-    return shape
-               ? Value(make_tensor(settled(result).dtype(), *shape, Compute{axes, settled(result)}))
-               : result;
-  }
-
-  Attribute attribute_of(const Term& term) {
-    if (term.kind == Kind::string) return std::vector{term.text.substr(1, term.text.size() - 2)};
-    const Tensor given = tensor_of(evaluate(term), DType::float64);
-    if (!given->is_constant)
-      throw Located("{}", term.place.describe("an attribute must be a constant"));
-    const Array array = kpack::evaluate(given);
-    std::vector<double> reals;
-    for (int64_t i = 0; i < array.size(); ++i) reals.push_back(array.real(i));
-    return is_float(array.dtype()) ? Attribute(reals) : Integers(reals.begin(), reals.end());
-  }
-
-  Tensors call_op(const Term& term, size_t output_count) {
-    constexpr int64_t opset = 21;
-    Node node;
-    node.type = term.text;
-    node.opset = opset;
-    node.outputs.resize(output_count);
-    Tensors inputs;
-    for (const Term& argument : term.operands) {
-      if (argument.kind == Kind::argument) {
-        node.attributes[argument.text] = attribute_of(argument.operands[0]);
-      } else {
-        inputs.push_back(tensor_of(evaluate(argument)));
-      }
-    }
-    node.inputs.resize(inputs.size());
-    const Call call(node, inputs, call_.surroundings());
-    const OpDefinition* builtin = library_.contains(node.type) ? nullptr : find_builtin(node.type);
-    if (builtin == nullptr && !library_.contains(node.type))
-      throw Error("{} is not an op", node.type);
-    if (builtin != nullptr) builtin->check(inputs);
-    const Tensors results = builtin != nullptr
-                                ? Tensors(builtin->lower(call))
-                                : instantiate(library_, library_.at(node.type), call);
-    if (results.size() < output_count)
-      throw Error("{} has {} results, not {}", node.type, results.size(), output_count);
-    return results;
-  }
-
-  Value apply(const Term& term) {
-    const bool is_cast = dtype_named(term.text) || op_.type_parameters.contains(term.text);
-    if (term.kind == Kind::call && !is_cast && !is_function(term.text)) return call_op(term, 1)[0];
-    std::vector<Value> arguments;
-    for (const Term& operand : term.operands) {
-      arguments.push_back(term.text == "if" && !arguments.empty()
-                              ? assuming(arguments[0], arguments.size() == 1, operand)
-                              : evaluate(operand));
-    }
-    if (!is_cast)
-      return lifted(arguments, [&](const std::vector<Expr>& values) {
-        return apply_function(term.text, values);
-      });
-    if (arguments.size() != 1) throw Error("a cast takes one argument");
-    const DType type = type_named(term.text);
-    if (const auto* tensor = std::get_if<Tensor>(arguments.data())) return convert(type, *tensor);
-    return cast(widened(type), cast(type, std::get<Expr>(arguments[0])));
-  }
-
-  Value list(const Term& term) {
-    Tensors items;
-    for (const Term& item : term.operands) items.push_back(tensor_of(scalar(item), DType::float64));
-    const bool is_real =
-        std::ranges::any_of(items, [](const Tensor& item) { return is_float(item.dtype()); });
-    for (Tensor& item : items) item = convert(is_real ? DType::float32 : DType::int64, item);
-    return items.empty() ? fill(DType::int64, {0}, 0) : stack(items, 0);
-  }
-
-  template <typename Number>
-  static Number number(const std::string& text) {
-    Number value = 0;
-    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc())
-      throw Error("the number is out of range");
-    return value;
-  }
-
-  Value evaluate(const Term& term) {
-    return at_place(term.place, [&]() -> Value {
-      switch (term.kind) {
-        case Kind::integer: return Expr(Dim(number<int64_t>(term.text)));
-        case Kind::real: return Expr(number<double>(term.text));
-        case Kind::name:
-          if (!values_.contains(term.text))
-            throw Error("no input tells the value of {}", term.text);
-          return values_.at(term.text);
-        case Kind::list: return list(term);
-        case Kind::index: return element(term);
-        case Kind::reduction: return reduction(term);
-        case Kind::operation:
-        case Kind::call: return apply(term);
-        default: throw Error("only a call to an op takes strings and attributes");
-      }
-    });
-  }
-
-  const Library& library_;
   const Definition& op_;
   const Call& call_;
-  std::map<std::string, DType> types_;
-  std::map<std::string, Value> values_ = {{"true", literal(DType::boolean, 1)},
-                                          {"false", literal(DType::boolean, 0)},
-                                          {"inf", Expr(HUGE_VAL)}};
+  Interpreter terms_;
   Shape batch_;  ///< What "..." stands for: the leading dims of all inputs, broadcast together.
-  Index batch_index_;
-  std::vector<Expr> assumed_;
-  std::map<Tensor, Tensor> widened_;
-  int reducing_ = 0;
 };
 
 }  // namespace
