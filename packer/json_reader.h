@@ -1,6 +1,8 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <variant>
 
 #include "packer/error.h"
 
@@ -12,6 +14,12 @@ inline constexpr uint64_t max_json_bytes = uint64_t{64} << 20;
 
 /// Throws an Error with the line and column of a fault, or if the text nests too deeply.
 Json parse_json(const std::string& text);
+
+/// The keys and list indices that lead to a value.
+using JsonPath = std::vector<std::variant<std::string, size_t>>;
+
+/// The line and column of an object below the top of a sound text.
+std::optional<std::string> find_json_object(const std::string& text, const JsonPath& path);
 
 /// A value as a `T`, which is bool, int64_t, double, std::string or a vector of those.
 template <typename T>
@@ -47,9 +55,11 @@ T json_field(const Json& object, const std::string& key) {
   return json_as<T>(json_member(object, key), '"' + key + '"');
 }
 
+/// A null counts as absent.
 template <typename T>
 T json_field(const Json& object, const std::string& key, T fallback) {
-  return object.contains(key) ? json_field<T>(object, key) : std::move(fallback);
+  return object.contains(key) && !object[key].is_null() ? json_field<T>(object, key)
+                                                        : std::move(fallback);
 }
 
 }  // namespace kpack

@@ -335,6 +335,10 @@ class Parser {
 
 void parse(Source source, Library& library, std::vector<std::string>& errors) {
   if (source.text.starts_with("\xef\xbb\xbf")) source.text.erase(0, 3);
+  for (size_t i = 0; i < source.text.size(); ++i) {
+    if (source.text[i] == '\r' && source.text[i + 1] != '\n') source.text[i] = '\n';
+    if (source.text[i] == 0) source.text[i] = '?';  // It would end a message that shows its line.
+  }
   Parser(tokenise(std::make_shared<const Source>(std::move(source))), errors).parse_file(library);
 }
 

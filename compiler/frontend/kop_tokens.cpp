@@ -8,6 +8,9 @@
 namespace kpack::kop {
 namespace {
 
+/// Text that is copied from a web page is often indented with these.
+constexpr std::string_view no_break_space = "\xc2\xa0";
+
 bool continues_character(char c) { return (c & 0xc0) == 0x80; }
 
 bool is_word_letter(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
@@ -27,9 +30,10 @@ std::pair<Token::Kind, size_t> scan(std::string_view rest) {
             number.size()};
   }
   if (is_word_letter(rest[0])) return {Token::Kind::word, length_of(0, is_word_letter)};
-  if (const size_t end = rest.find_first_of("\"\n", 1);
-      rest[0] == '"' && end != std::string_view::npos && rest[end] == '"')
-    return {Token::Kind::string, end + 1};
+  if (rest[0] == '"') {
+    const size_t end = rest.find_first_of("\"\n", 1);
+    if (end != std::string_view::npos && rest[end] == '"') return {Token::Kind::string, end + 1};
+  }
   for (const std::string_view symbol : {"...", "->", "<=", ">=", "==", "!=", "&&", "||"}) {
     if (rest.starts_with(symbol)) return {Token::Kind::symbol, symbol.size()};
   }
@@ -64,6 +68,8 @@ std::vector<Token> tokenise(const std::shared_ptr<const Source>& source) {
     } else if (std::isspace(static_cast<unsigned char>(text[at])) != 0) {
       starts_line = starts_line || text[at] == '\n';
       ++at;
+    } else if (text.substr(at).starts_with(no_break_space)) {
+      at += no_break_space.size();
     } else {
       const auto [kind, length] = scan(text.substr(at));
       tokens.push_back({kind, std::string(text.substr(at, length)), {source, at}, starts_line});

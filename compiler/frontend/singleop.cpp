@@ -76,16 +76,27 @@ Description read_description(const Json& json, bool is_input) {
   return tensor;
 }
 
-std::vector<Description> read_descriptions(const Json& op, const std::string& key) {
+/// After an Error, `path` leads to the item that caused it.
+void for_each_item(const Json& op, const std::string& key, JsonPath& path,
+                   const std::function<void(const Json&)>& read) {
+  const Json& items = json_list(op, key);
+  for (size_t i = 0; i < items.size(); ++i) {
+    path.insert(path.end(), {key, i});
+    read(items[i]);
+    path.resize(path.size() - 2);
+  }
+}
+
+std::vector<Description> read_descriptions(const Json& op, const std::string& key, JsonPath& path) {
   std::vector<Description> tensors;
   std::map<std::string, int> group_sizes;
-  for (const Json& json : json_list(op, key)) {
+  for_each_item(op, key, path, [&](const Json& json) {
     within(fmt::format("{} {}", key, tensors.size()), [&] {
       tensors.push_back(read_description(json, key == "input_desc"));
       const auto group = json_field<std::string>(json, "dynamic_input", "");
       if (!group.empty()) tensors.back().spec.name = group + std::to_string(group_sizes[group]++);
     });
-  }
+  });
   return tensors;
 }
 
@@ -121,15 +132,16 @@ struct Operation {
   std::vector<Description> outputs;
 };
 
-Operation read_operation(const Json& json, Node node) {
-  Operation op{std::move(node), read_descriptions(json, "input_desc"),
-               read_descriptions(json, "output_desc")};
-  for (const Json& attribute : json.contains("attr") ? json_list(json, "attr") : Json::array()) {
+Operation read_operation(const Json& json, Node node, JsonPath& path) {
+  Operation op{std::move(node), read_descriptions(json, "input_desc", path),
+               read_descriptions(json, "output_desc", path)};
+  if (!json.contains("attr") || json["attr"].is_null()) return op;
+  for_each_item(json, "attr", path, [&](const Json& attribute) {
     const auto name = within("attr", [&] { return json_field<std::string>(attribute, "name"); });
     if (name.empty()) throw Error("an attr has an empty name");
     op.node.attributes[name] =
         within(fmt::format("attr \"{}\"", name), [&] { return read_attribute(attribute); });
-  }
+  });
   return op;
 }
 
@@ -219,10 +231,7 @@ class GraphBuilder {
   std::map<std::string, const Description*> first_;
 };
 
-}  // namespace
-
-std::vector<Model> read_singleop(const std::string& text, const std::filesystem::path& folder) {
-  const Json file = parse_json(text);
+std::vector<Model> read_ops(const Json& file, const std::filesystem::path& folder, JsonPath& path) {
   if (!file.is_array() || file.empty())
     throw Error("expected a list of one or more ops, but found {:.40}", file.dump());
   if (file.size() > max_nodes) throw Error("the file has more ops than the limit of {}", max_nodes);
@@ -230,7 +239,8 @@ std::vector<Model> read_singleop(const std::string& text, const std::filesystem:
   std::vector<std::vector<Operation>> operations;
   std::map<std::string, size_t> graphs;
   size_t index = 0;
-  for (const Json& json : file) {
+  for (size_t item = 0; const Json& json : file) {
+    path = {item++};
     if (json.is_object() && json.contains("compile_flag") && !json.contains("op")) continue;
     Node node;
     node.dialect = Dialect::ascend;
@@ -240,7 +250,7 @@ std::vector<Model> read_singleop(const std::string& text, const std::filesystem:
     within(node.label, [&] {
       if (node.type.empty()) throw Error("\"op\" is empty");
       node.binding = read_binding(json, folder);
-      Operation op = read_operation(json, node);
+      Operation op = read_operation(json, node, path);
       const auto graph = json_field<std::string>(json, "graph", "");
       const size_t model =
           graph.empty() ? models.size() : graphs.try_emplace(graph, models.size()).first->second;
@@ -252,8 +262,23 @@ std::vector<Model> read_singleop(const std::string& text, const std::filesystem:
     });
     ++index;
   }
+  path.clear();
   for (size_t i = 0; i < models.size(); ++i) models[i].graph = GraphBuilder().build(operations[i]);
   return models;
+}
+
+}  // namespace
+
+std::vector<Model> read_singleop(const std::string& text, const std::filesystem::path& folder) {
+  const Json file = parse_json(text);
+  JsonPath path;
+  try {
+    return read_ops(file, folder, path);
+  } catch (const Error& error) {
+    const std::optional<std::string> place = find_json_object(text, path);
+    if (!place) throw;
+    throw Error("{}\n  in the object at {}", error.what(), *place);
+  }
 }
 
 }  // namespace kpack

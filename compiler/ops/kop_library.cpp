@@ -20,23 +20,30 @@ class CallChecker {
   CallChecker(const Library& library, std::vector<std::string>& errors)
       : library_(library), errors_(errors) {}
 
-  /// How many ops one use of `op` expands to.
-  size_t check(const Definition& op) {
-    if (sizes_.contains(op.name)) return sizes_[op.name];
+  /// What one use of an op expands to.
+  struct Expansion {
+    size_t ops = 1;
+    int levels = 0;
+  };
+
+  Expansion check(const Definition& op) {
+    if (known_.contains(op.name)) return known_[op.name];
     open_.insert(op.name);
-    size_t size = 1;
-    for (const Statement& statement : op.body) size += check(op, statement.value);
+    Expansion expansion;
+    for (const Statement& statement : op.body) check(op, statement.value, expansion);
     open_.erase(op.name);
-    if (size > max_nodes)
-      errors_.push_back(
-          op.place.describe(fmt::format("its calls expand past the limit of {} ops", max_nodes)));
-    return sizes_[op.name] = size > max_nodes ? 1 : size;
+    if (expansion.ops <= max_nodes && expansion.levels <= max_nesting)
+      return known_[op.name] = expansion;
+    errors_.push_back(op.place.describe(
+        expansion.ops > max_nodes
+            ? fmt::format("its calls expand past the limit of {} ops", max_nodes)
+            : fmt::format("its calls nest past the limit of {} levels", max_nesting)));
+    return known_[op.name] = {};
   }
 
  private:
-  size_t check(const Definition& op, const Term& term) {
-    size_t size = 0;
-    for (const Term& operand : term.operands) size += check(op, operand);
+  void check(const Definition& op, const Term& term, Expansion& expansion) {
+    for (const Term& operand : term.operands) check(op, operand, expansion);
     const std::string& name = term.text;
     const auto report = [&](const std::string& message) {
       errors_.push_back(term.place.describe(message));
@@ -47,23 +54,23 @@ class CallChecker {
     }
     if (term.kind != Term::Kind::call || is_function(name) || dtype_named(name) ||
         op.type_parameters.contains(name))
-      return size;
+      return;
     if (open_.contains(name)) {
       report(fmt::format("this call to {} is recursive", name));
     } else if (std::ssize(open_) > max_nesting) {
       report(fmt::format("calls nest past the limit of {} levels", max_nesting));
     } else if (library_.contains(name)) {
-      size += check(library_.at(name));
+      const Expansion callee = check(library_.at(name));
+      expansion = {expansion.ops + callee.ops, std::max(expansion.levels, callee.levels + 1)};
     } else if (find_builtin(name) == nullptr) {
       report(fmt::format("there is no function or op \"{}\"", name));
     }
-    return size;
   }
 
   const Library& library_;
   std::vector<std::string>& errors_;
   std::set<std::string> open_;
-  std::map<std::string, size_t> sizes_;
+  std::map<std::string, Expansion> known_;
 };
 
 template <typename Number>

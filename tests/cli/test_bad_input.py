@@ -33,6 +33,12 @@ BAD_JSON = [
     ("", "malformed JSON"),
     (json.dumps([RELU], indent=1)[:-30], r"line \d+, column \d+"),
     ("[" * 100_000, "nests past the limit"),
+    ('[\r{"op":\r  1e999}]', "line 3, column 7: number overflow"),
+    ('\ufeff[{"op": "é",}]', "line 1, column 13"),
+    (
+        '[{"compile_flag": {}},\r\n {"op": "Relu", "input_desc": [\r\n  {"type": 1}]}]',
+        '"type" must be a string, but it is 1\n  in the object at line 3, column 3',
+    ),
     (json.dumps(RELU), "expected a list"),
     ('[{"op": "Relu"}]', r'op 0 \(Relu\): "input_desc" is missing'),
     (relu_of(shape="2x3"), '"shape" must be a list'),
@@ -72,8 +78,23 @@ def test_bad_json_is_refused_and_the_old_output_stays(tmp_path, text, message):
 def test_json_as_people_save_it_gives_the_same_pack(tmp_path):
     clean = Pack(tmp_path, SAMPLE).path.read_bytes()
     text = SAMPLE.read_text().replace('"float"', '"FLOAT"').replace('"ND"', '"nd"')
-    (tmp_path / "OPS.JSON").write_text("// Saved on Windows\n" + text, "utf-8-sig", newline="\r\n")
-    assert Pack(tmp_path, tmp_path / "OPS.JSON").path.read_bytes() == clean
+    text = "// Saved elsewhere\n" + text.replace('"op":', '"name": null, "op":')
+    for newline in ("\r\n", "\r"):
+        (tmp_path / "OPS.JSON").write_text(text, "utf-8-sig", newline=newline)
+        assert Pack(tmp_path, tmp_path / "OPS.JSON").path.read_bytes() == clean
+
+
+def test_kop_as_people_save_it_gives_the_same_pack_and_the_same_places(tmp_path):
+    text = "# Doubles x.\nop Twice(x: float32[4]) -> (y: float32[4]) {\n"
+    text += "\xa0 let t = x\n  y = t + x\n}\n"
+    path, packs = tmp_path / "OPS.KOP", set()
+    for encoding, newline in [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")]:
+        path.write_text(text, encoding, newline=newline)
+        packs.add(Pack(tmp_path, path).path.read_bytes())
+        path.write_text(text.replace("t + x", "t + z"), encoding, newline=newline)
+        with pytest.raises(Refused, match=r'KOP:4:11: "z" is not defined\n    y = t \+ z\n'):
+            Pack(tmp_path, path)
+    assert len(packs) == 1
 
 
 @pytest.mark.parametrize(
