@@ -34,3 +34,7 @@ if cpp.has_link_argument('-fsanitize=thread')
     override_options: ['optimization=0'],
   )
 endif
+
+if cpp.get_id() == 'clang' and cpp.has_link_argument('-fsanitize=address')
+  subdir('fuzz')
+endif

@@ -1,0 +1,36 @@
+# Only what reads bytes is instrumented. The rest comes from the ordinary libraries.
+sanitizers = ['-fsanitize=fuzzer,address,undefined,float-cast-overflow', '-fno-sanitize-recover=all']
+fuzz_args = sanitizers + ['-gline-tables-only', '-D_GLIBCXX_ASSERTIONS']
+
+# A unity build parses the JSON and ONNX headers once, and leaves the lint one command per file.
+readers = static_library(
+  'fuzzed-readers',
+  '../../compiler/frontend/ascend_names.cpp',
+  '../../compiler/frontend/binding.cpp',
+  '../../compiler/frontend/singleop.cpp',
+  '../../packer/json_reader.cpp',
+  '../../packer/tbe_import.cpp',
+  '../../packer/tbe_metadata.cpp',
+  '../../compiler/frontend/kop_parser.cpp',
+  '../../compiler/frontend/kop_tokens.cpp',
+  '../../compiler/frontend/onnx.cpp',
+  '../../compiler/frontend/onnx_tensor.cpp',
+  '../../compiler/frontend/tensor_file.cpp',
+  '../../compiler/frontend/tflite.cpp',
+  '../../compiler/frontend/tflite_state.cpp',
+  '../../compiler/ir/array.cpp',
+  '../../compiler/ops/kop_library.cpp',
+  cpp_args: fuzz_args,
+  dependencies: compiler_deps,
+  override_options: ['optimization=0', 'unity=on', 'unity_size=8'],
+)
+
+executable(
+  'fuzz',
+  'main.cpp', 'readers.cpp',
+  cpp_args: fuzz_args,
+  link_args: sanitizers,
+  link_whole: readers,
+  dependencies: compiler_dep,
+  override_options: ['optimization=0'],
+)
