@@ -1,19 +1,20 @@
 core_sources = files(
+  'core/consistent.cpp',
   'core/context.cpp',
-  'core/error.cpp',
   'core/execute.cpp',
   'core/external.cpp',
-  'core/flatbuffer.cpp',
-  'core/index.cpp',
+  'core/failure.cpp',
   'core/pack.cpp',
   'core/shapes.cpp',
   'core/tasks.cpp',
+  'core/well_formed.cpp',
 )
 core_headers = files(
   '../schema/file_header.h',
   '../schema/kpack/abi.h',
   'core/context.h',
-  'core/error.h',
+  'core/divide.h',
+  'core/failure.h',
   'core/flatbuffer.h',
   'core/index.h',
   'include/kpack/external.h',
@@ -39,7 +40,7 @@ if not hosted
   subdir_done()
 endif
 
-host_sources = files('host/cpu.cpp', 'host/module.cpp', 'host/pool.cpp')
+host_sources = files('host/cpu.cpp', 'host/devices.cpp', 'host/module.cpp', 'host/pool.cpp')
 
 runtime = static_library(
   'kpack',

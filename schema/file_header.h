@@ -10,6 +10,8 @@ namespace kpack::schema {
 inline constexpr uint8_t file_magic[8] = {0x89, 'K', 'P', 'K', '\r', '\n', 0x1a, '\n'};
 inline constexpr uint16_t format_version = 1;
 
+enum class SignatureKind : uint16_t { none, ed25519 };
+
 /// Little-endian, like the rest of the file. The index follows at once.
 struct FileHeader {
   uint8_t magic[8];
@@ -19,14 +21,22 @@ struct FileHeader {
   uint64_t file_size;
   uint32_t index_size;
   uint32_t index_checksum;
-  uint8_t reserved[28];
+  SignatureKind signature_kind;
+  uint16_t signature_size;  ///< The file ends with this many bytes that are not signed.
+  uint8_t reserved[24];
   uint32_t header_checksum;  ///< Of the bytes before it.
 };
 static_assert(sizeof(FileHeader) == 64);
 
+/// Follows the last segment, unaligned. A signature of any kind starts with such a checksum.
+struct Ed25519Signature {
+  uint8_t checksum[4];  ///< Of the rest, so that damage shows without a key.
+  uint8_t bytes[64];    ///< Of the whole file up to this struct.
+};
+
 /// XXH32 with seed 0. It needs no table, and every step is a bijection, so a change within one
 /// aligned word always changes the result.
-inline uint32_t checksum(const void* data, size_t size) {
+[[gnu::noinline]] inline uint32_t checksum(const void* data, size_t size) {
   constexpr uint32_t prime[] = {2654435761U, 2246822519U, 3266489917U, 668265263U, 374761393U};
   const auto rotate = [](uint32_t x, int bits) { return x << bits | x >> (32 - bits); };
   const auto* next = static_cast<const uint8_t*>(data);

@@ -23,6 +23,7 @@ embedded = [
   ),
 ]
 
+harness = files('../cli/emulator/harness.cpp', '../../runtime/cross/libc.cpp')
 # The driver links only "eabi", but code for "elf" calls the routines by their usual names.
 arm = ['-mfloat-abi=soft', '-Xclang', '-triple', '-Xclang']
 foreach name, flags : {
@@ -32,7 +33,7 @@ foreach name, flags : {
   'aarch64': ['--target=aarch64-none-elf', '-mgeneral-regs-only', '-mstrict-align'],
 }
   embedded += custom_target(
-    input: [files('../cli/emulator/harness.cpp'), core_sources, name == 'aarch64' ? [] : routines],
+    input: [harness, core_sources, name == 'aarch64' ? [] : routines],
     output: name + '.o',
     depend_files: [soft_float, core_headers, files('../cli/emulator/job.h')],
     command: [

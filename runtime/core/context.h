@@ -1,7 +1,7 @@
 #pragma once
 
+#include "index.h"
 #include "kpack/external.h"
-#include "runtime/core/index.h"
 
 namespace kpack::core {
 
@@ -10,38 +10,52 @@ struct Buffer {
   size_t size;
 };
 
+/// A context numbers its buffers. The entry's inputs, then its outputs, follow these.
+enum BufferNumber : uint8_t {
+  arena_buffer = Tensor::arena - Tensor::arena,
+  constants_buffer = Tensor::constants - Tensor::arena,
+  slots_buffer = Tensor::slots - Tensor::arena,
+  host_arena_buffer = Tensor::host_arena - Tensor::arena,
+  first_input_buffer,
+};
+
 }  // namespace kpack::core
 
-/// In the caller's memory it is followed by what `slots`, `task` and `buffers` point to.
+/// In the caller's memory it is followed by its buffers, its slots and room for one task.
 struct alignas(8) kpack_context {
-  kpack::core::Table variant;
-  kpack::core::Span<kpack::core::Tensor> tensors;
-  const uint8_t* pack;
-  const uint8_t* code;
-  kpack::core::Buffer constants;
-  kpack::core::Buffer arena;
-  kpack::core::Buffer host_arena;
-  kpack::core::Span<kpack_external> externals;
-  kpack::core::Buffer* buffers;     ///< The inputs, then the outputs.
-  int64_t* slots;                   ///< -1 where a value is not known yet.
-  kpack_task* task;                 ///< Room for the largest task, for `kpack_run`.
-  const kpack::core::Phase* phase;  ///< Null outside a run.
-  uint32_t input_count;
-  uint32_t output_count;
-  uint32_t slot_count;
-  bool on_device;
   bool sized;    ///< The input shapes are known.
   bool checked;  ///< The buffers have been checked against the present sizes.
+  bool on_device;
+  bool has_externals;
+  uint32_t input_count;
+  uint32_t output_count;
+  kpack::core::Table variant;
+  const kpack::core::Tensor* tensors;
+  const uint32_t* kernels;  ///< The offsets of their tables.
+  const uint8_t* pack;
+  const uint8_t* code;
+  kpack::core::Span<kpack_external> externals;
+  int64_t* slots;                   ///< -1 where a value is not known yet.
+  const kpack::core::Phase* phase;  ///< Null outside a run.
 
-  int64_t actual(const kpack::core::Size& size) const {
+  kpack::core::Buffer* buffers() { return reinterpret_cast<kpack::core::Buffer*>(this + 1); }
+  const kpack::core::Buffer* buffers() const {
+    return reinterpret_cast<const kpack::core::Buffer*>(this + 1);
+  }
+
+  const int64_t& actual(const kpack::core::Size& size) const {
     return size.actual < 0 ? size.bound : slots[size.actual];
   }
-  int64_t bound(const kpack::core::Size& size) const {
+  KPACK_ONE_COPY int64_t bound(const kpack::core::Size& size) const {
     return size.capacity < 0 || !sized ? size.bound : slots[size.capacity];
   }
-  kpack::core::Table kernel(uint32_t i) const {
-    return variant.table(kpack::core::VariantField::kernels, i);
+  /// -1 if it is not known.
+  int64_t value_of(const kpack::core::Size& size, kpack_sizing sizing) const {
+    if (sizing == KPACK_BOUND) return bound(size);
+    return size.actual < 0 || sized ? actual(size) : -1;
   }
+  /// `i` must be in range.
+  kpack::core::Table kernel(uint32_t i) const { return kpack::core::Table::at(&kernels[i]); }
 
   /// The name of input or output `i`, counting through both.
   const char* name(uint32_t i) const;
@@ -49,31 +63,61 @@ struct alignas(8) kpack_context {
 
 namespace kpack::core {
 
-size_t context_size(const Table& variant);
-
 constexpr size_t round_to_8(size_t bytes) { return (bytes + 7) / 8 * 8; }
 constexpr size_t launch_size(size_t addresses) {
   return round_to_8(sizeof(kpack_launch_task) + addresses * sizeof(void*));
 }
 
-kpack_status check_alignment(const void* address, uint32_t alignment, const char* subject,
-                             kpack_error* error);
+constexpr size_t memset_size = round_to_8(sizeof(kpack_memset_task));
+
+/// The room that `kpack_generate_kernel` needs.
+inline size_t kernel_tasks_size(Table kernel) {
+  return kernel.vector<Clean>(KernelField::cleans).size * memset_size +
+         launch_size(kernel.count(KernelField::arguments));
+}
+
+/// `kpack_select` among the variants for a SoC or, if that is empty, for the CPU alone.
+kpack_status select(const kpack_pack& pack, const char* entry, const char* soc,
+                    const kpack_cpu& cpu, kpack_variant& variant, kpack_error* error);
+
+size_t context_size(Table variant);
+uint32_t element_size(uint8_t dtype);
+
+kpack_status bind(kpack_context& context, uint32_t number, Buffer buffer, kpack_error* error);
 
 /// Whether every buffer is bound and large enough for the present shapes.
 kpack_status check_buffers(kpack_context& context, kpack_error* error);
 
-/// The implementation of an external kernel, or an error that names its op.
-kpack_status find_external(const kpack_context& context, uint32_t kernel,
-                           const kpack_external*& found, kpack_error* error);
+/// `kpack_arena_size` for the arena whose size is this field of the variant.
+kpack_status arena_size(const kpack_context& context, kpack_sizing sizing, int64_t& bytes,
+                        kpack_error* error, int field);
+
+/// Forgets every dim and size.
+void clear_slots(kpack_context& context);
+
+/// Works out every size that the symbolic dims decide, once those are in their slots.
+kpack_status infer_sizes(kpack_context& context, kpack_error* error);
+
+/// Runs part of the dim program.
+kpack_status run_instructions(kpack_context& context, uint32_t first, uint32_t count,
+                              kpack_error* error);
+
+/// Fills in what a launch record has besides its `task`, its addresses and their count.
+void describe_launch(const kpack_context& context, uint32_t index, Table kernel,
+                     kpack_launch_task& launch);
+
+inline uint8_t is_on_device(const kpack_context& context, uint32_t tensor) {
+  return context.on_device && context.tensors[tensor].space <= Tensor::arena ? 1 : 0;
+}
+
+/// The implementation of an external kernel. If there is none, `error` names its op.
+const kpack_external* find_external(const kpack_context& context, Table kernel, kpack_error* error);
 
 /// Calls `prepare` or `resize` for each external kernel.
 kpack_status notify_externals(const kpack_context& context,
                               kpack_external_hook kpack_external::* hook, kpack_error* error);
 
-uint32_t element_size(uint8_t dtype);
-
-/// Runs part of the dim program.
-kpack_status run_instructions(kpack_context& context, uint32_t first, uint32_t count,
-                              kpack_error* error);
+/// The error for a kernel, or a hook of one, that returned `result`.
+[[gnu::cold]] kpack_status kernel_failure(kpack_error* error, Table kernel, int32_t result);
 
 }  // namespace kpack::core

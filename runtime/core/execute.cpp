@@ -1,25 +1,25 @@
 // The inline device: carries out a task on the calling thread.
-#include "runtime/core/context.h"
-#include "runtime/core/error.h"
+#include "context.h"
+#include "failure.h"
 
 namespace kpack::core {
 namespace {
 
-kpack_status needs_device(kpack_error* error) {
-  return fail(error, KPACK_UNSUPPORTED_TASK, "the task needs an Ascend device");
+/// For a task that is a device's, or of an unknown kind.
+KPACK_ONE_COPY kpack_status unsupported(kpack_error* error) {
+  return fail(error, KPACK_UNSUPPORTED_TASK, "the CPU cannot carry out this task");
 }
 
 int32_t run_blocks(const kpack_launch_task& task, const kpack_executor* executor) {
-  kpack_kernel_args args = {
-      .size = sizeof args,
-      .block_index = 0,
-      .block_dim = task.block_dim,
-      .address_count = task.address_count,
-      .addresses = kpack_launch_addresses(&task),
-      .constants = task.context->constants.data,
-      .constant_offsets = task.constant_offsets,
-      .dims = task.context->slots,
-  };
+  kpack_kernel_args args;
+  args.size = sizeof args;
+  args.block_index = 0;
+  args.block_dim = task.block_dim;
+  args.address_count = task.address_count;
+  args.addresses = kpack_launch_addresses(&task);
+  args.constants = task.context->buffers()[constants_buffer].data;
+  args.constant_offsets = task.constant_offsets;
+  args.dims = task.context->slots;
   if (executor != nullptr) return executor->run_blocks(executor->self, task.function, &args);
   int32_t result = 0;
   for (; args.block_index < args.block_dim && result == 0; ++args.block_index)
@@ -29,22 +29,34 @@ int32_t run_blocks(const kpack_launch_task& task, const kpack_executor* executor
 
 kpack_status launch(const kpack_launch_task& task, const kpack_executor* executor,
                     kpack_error* error) {
-  if (task.kernel_kind == KPACK_KERNEL_TBE) return needs_device(error);
-  const kpack_external* external = nullptr;
-  if (task.kernel_kind == KPACK_KERNEL_EXTERNAL)
-    KPACK_TRY(find_external(*task.context, task.kernel, external, error));
-  const int32_t result =
-      external != nullptr ? external->execute(external->self, &task) : run_blocks(task, executor);
-  if (result == 0) return KPACK_OK;
+  int32_t result = 0;
+  if (task.kernel_kind == KPACK_KERNEL_CPU) {
+    result = run_blocks(task, executor);
+  } else if (task.kernel_kind == KPACK_KERNEL_EXTERNAL) {
+    const kpack_external* external =
+        find_external(*task.context, task.context->kernel(task.kernel), error);
+    if (external == nullptr) return KPACK_NOT_FOUND;
+    result = external->execute(external->self, &task);
+  } else {
+    return unsupported(error);
+  }
+  return result == 0 ? KPACK_OK : kernel_failure(error, task.context->kernel(task.kernel), result);
+}
 
-  const Table kernel = task.context->kernel(task.kernel);
-  const char* failure = kernel.string(KernelField::failures, static_cast<uint32_t>(result) - 1);
-  if (*failure != 0) return fail(error, KPACK_KERNEL_FAILED, "%s", failure);
-  return fail(error, KPACK_KERNEL_FAILED, "kernel \"%s\" failed with status %0",
-              kernel.string(KernelField::name), result);
+void fill(uint8_t* bytes, size_t size, uint32_t pattern) {
+  for (size_t i = 0; i < size; ++i, pattern = pattern >> 8 | pattern << 24)
+    bytes[i] = static_cast<uint8_t>(pattern);
 }
 
 }  // namespace
+
+kpack_status kernel_failure(kpack_error* error, Table kernel, int32_t result) {
+  const char* failure = kernel.string(KernelField::failures, static_cast<uint32_t>(result) - 1);
+  const bool is_listed = *failure != 0;
+  return fail(error, KPACK_KERNEL_FAILED, is_listed ? "%s" : "kernel \"%s\" failed with status %0",
+              is_listed ? failure : kernel.string(KernelField::name), {result, 0, 0});
+}
+
 }  // namespace kpack::core
 
 using namespace kpack::core;
@@ -59,21 +71,19 @@ kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executo
     case KPACK_TASK_LAUNCH:
       return launch(*reinterpret_cast<const kpack_launch_task*>(task), executor, error);
     case KPACK_TASK_MEMSET: {
-      const auto& fill = *reinterpret_cast<const kpack_memset_task*>(task);
-      if (fill.on_device != 0) return needs_device(error);
-      for (size_t i = 0; i < fill.bytes; ++i)
-        static_cast<uint8_t*>(fill.destination)[i] =
-            static_cast<uint8_t>(fill.pattern >> i % 4 * 8);
+      const auto& set = *reinterpret_cast<const kpack_memset_task*>(task);
+      if (set.on_device != 0) return unsupported(error);
+      fill(static_cast<uint8_t*>(set.destination), set.bytes, set.pattern);
       return KPACK_OK;
     }
     case KPACK_TASK_MEMCPY: {
       const auto& copy = *reinterpret_cast<const kpack_memcpy_task*>(task);
-      if (copy.to_device != 0 || copy.from_device != 0) return needs_device(error);
+      if (copy.to_device != 0 || copy.from_device != 0) return unsupported(error);
       if (copy.bytes > 0) __builtin_memcpy(copy.destination, copy.source, copy.bytes);
       return KPACK_OK;
     }
     case KPACK_TASK_EVENT_RECORD:
     case KPACK_TASK_EVENT_WAIT: return KPACK_OK;
-    default: return fail(error, KPACK_UNSUPPORTED_TASK, "task kind %0 is unknown", "", task->kind);
+    default: return unsupported(error);
   }
 }

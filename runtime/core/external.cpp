@@ -1,10 +1,11 @@
-#include "runtime/core/context.h"
-#include "runtime/core/error.h"
+// Finding and calling the ops that the application implements.
+#include "context.h"
+#include "failure.h"
 
 namespace kpack::core {
 namespace {
 
-bool takes(const kpack_external& external, const kpack_context& context, const Table& kernel) {
+bool takes(const kpack_external& external, const kpack_context& context, Table kernel) {
   if (external.dtypes == nullptr) return true;
   if (external.dtype_count != kernel.get<uint32_t>(KernelField::input_count)) return false;
   const auto arguments = kernel.vector<uint32_t>(KernelField::arguments);
@@ -14,36 +15,35 @@ bool takes(const kpack_external& external, const kpack_context& context, const T
   return true;
 }
 
-Table attribute_of(const kpack_context& context, uint32_t kernel, uint32_t index) {
-  return context.kernel(kernel).table(KernelField::op).table(OpField::attributes, index);
+KPACK_ONE_COPY Table attribute_of(const kpack_context& context, uint32_t kernel, uint32_t index) {
+  return context.variant.table(VariantField::kernels, kernel)
+      .table(KernelField::op)
+      .table(OpField::attributes, index);
 }
 
 }  // namespace
 
-kpack_status find_external(const kpack_context& context, uint32_t kernel,
-                           const kpack_external*& found, kpack_error* error) {
-  const Table table = context.kernel(kernel);
-  const char* op = table.table(KernelField::op).string(OpField::type);
+const kpack_external* find_external(const kpack_context& context, Table kernel,
+                                    kpack_error* error) {
+  const char* op = kernel.table(KernelField::op).string(OpField::type);
   for (const kpack_external& external : context.externals) {
-    if (__builtin_strcmp(external.op, op) != 0 || !takes(external, context, table)) continue;
-    found = &external;
-    return KPACK_OK;
+    if (__builtin_strcmp(external.op, op) == 0 && takes(external, context, kernel))
+      return &external;
   }
-  return fail(error, KPACK_NOT_FOUND, "the external op \"%s\" has no implementation for its dtypes",
-              op);
+  fail(error, KPACK_NOT_FOUND, "the external op \"%s\" has no implementation for its dtypes", op);
+  return nullptr;
 }
 
 kpack_status notify_externals(const kpack_context& context,
                               kpack_external_hook kpack_external::* hook, kpack_error* error) {
   for (uint32_t i = 0; i < context.variant.count(VariantField::kernels); ++i) {
-    if (context.kernel(i).get<uint8_t>(KernelField::kind) != KPACK_KERNEL_EXTERNAL) continue;
-    const kpack_external* external = nullptr;
-    KPACK_TRY(find_external(context, i, external, error));
-    if (external == nullptr || external->*hook == nullptr) continue;
-    if (const int32_t result = (external->*hook)(external->self, &context, i); result != 0) {
-      return fail(error, KPACK_KERNEL_FAILED, "kernel \"%s\" failed with status %0",
-                  context.kernel(i).string(KernelField::name), result);
-    }
+    const Table kernel = context.kernel(i);
+    if (kernel.get<uint8_t>(KernelField::kind) != KPACK_KERNEL_EXTERNAL) continue;
+    const kpack_external* external = find_external(context, kernel, error);
+    if (external == nullptr) return KPACK_NOT_FOUND;
+    if (external->*hook == nullptr) continue;
+    const int32_t result = (external->*hook)(external->self, &context, i);
+    if (result != 0) return kernel_failure(error, kernel, result);
   }
   return KPACK_OK;
 }
@@ -67,7 +67,7 @@ kpack_status kpack_kernel_attribute(const kpack_context* context, uint32_t kerne
   *attribute = {
       table.string(AttributeField::name),  integers.data, integers.size, reals.data, reals.size,
       table.count(AttributeField::strings)};
-  return table.position() != 0 ? KPACK_OK : KPACK_NOT_FOUND;
+  return table.exists() ? KPACK_OK : KPACK_NOT_FOUND;
 }
 
 const char* kpack_kernel_attribute_string(const kpack_context* context, uint32_t kernel,

@@ -1,9 +1,18 @@
-// A bounds-checked flatbuffer reader that needs no C++ library. Whatever lies outside the buffer,
-// or is misaligned, reads as absent.
+// A flatbuffer reader that needs no C++ library. It checks nothing: `is_well_formed` has.
+//
+// An absent field reads from a block of zeros. Those are a zero number, but also an offset to
+// themselves, an empty vector, an empty string and a table with no fields, so no caller branches.
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
+
+/// Keeps one copy of a small function in a build for size.
+#ifdef __OPTIMIZE_SIZE__
+#define KPACK_ONE_COPY [[gnu::noinline]]
+#else
+#define KPACK_ONE_COPY
+#endif
 
 namespace kpack::core {
 
@@ -15,75 +24,71 @@ struct Span {
   const T* begin() const { return data; }
   const T* end() const { return data + size; }
   const T& operator[](uint32_t i) const { return data[i]; }
-  bool holds(uint32_t first, uint32_t count) const {
-    return count <= size && first <= size - count;
-  }
 };
+
+template <typename T>
+const T& read(const uint8_t* at) {
+  return *reinterpret_cast<const T*>(at);
+}
+
+alignas(8) inline constexpr uint8_t zeros[16] = {};
 
 class Table {
  public:
   Table() = default;
+  explicit Table(const uint8_t* start) : start_(start) {}
+  /// The table that a buffer's first word, or an item of a vector, points to.
+  static Table at(const void* offset) { return Table(follow(static_cast<const uint8_t*>(offset))); }
 
-  /// `buffer` must be aligned to 8.
-  Table(const uint8_t* buffer, uint32_t size, uint32_t position);
-  static Table root(const uint8_t* buffer, uint32_t size);
+  const uint8_t* start() const { return start_; }
+  bool exists() const { return read<int32_t>(start_) != 0; }
 
-  uint32_t position() const { return position_; }
-
-  /// A scalar or a struct; all zeros if absent.
+  /// A scalar or a struct.
   template <typename T>
-  T get(int field) const {
-    const uint32_t at = locate(field, sizeof(T), alignof(T));
-    return at != 0 ? read<T>(at) : T{};
+  const T& get(int field) const {
+    static_assert(sizeof(T) <= sizeof zeros);
+    return read<T>(find(start_, entry_of(field)));
   }
 
   template <typename T>
-  Span<T> vector(int field) const {
-    const uint32_t at = elements(follow(locate(field, 4, 4)), sizeof(T), alignof(T));
-    if (at == 0) return {};
-    return {reinterpret_cast<const T*>(buffer_ + at), read<uint32_t>(at - 4)};
+  [[gnu::always_inline]] Span<T> vector(int field) const {
+    const uint8_t* length = target(start_, entry_of(field));
+    return {reinterpret_cast<const T*>(length + 4), read<uint32_t>(length)};
   }
 
-  /// Never null.
-  const char* string(int field) const { return string_at(follow(locate(field, 4, 4))); }
+  const char* string(int field) const { return vector<char>(field).data; }
+  Table table(int field) const { return Table(target(start_, entry_of(field))); }
 
-  Table table(int field) const { return {buffer_, size_, follow(locate(field, 4, 4))}; }
-
-  /// For vectors of tables or strings.
+  /// For vectors of tables or strings. An item past the last is absent.
   uint32_t count(int field) const { return vector<uint32_t>(field).size; }
-  Table table(int field, uint32_t i) const { return {buffer_, size_, element(field, i)}; }
-  const char* string(int field, uint32_t i) const { return string_at(element(field, i)); }
+  Table table(int field, uint32_t i) const { return Table(item(start_, entry_of(field), i)); }
+  const char* string(int field, uint32_t i) const {
+    return reinterpret_cast<const char*>(item(start_, entry_of(field), i) + 4);
+  }
 
  private:
-  template <typename T>
-  T read(uint32_t at) const {
-    return *reinterpret_cast<const T*>(buffer_ + at);
+  /// Where a vtable has the field's offset.
+  static constexpr uint32_t entry_of(int field) { return 4 + 2 * static_cast<uint32_t>(field); }
+  static const uint8_t* follow(const uint8_t* offset) { return offset + read<uint32_t>(offset); }
+
+  [[gnu::always_inline]] static const uint8_t* look_up(const uint8_t* table, uint32_t entry) {
+    const uint8_t* vtable = table - read<int32_t>(table);
+    if (entry >= read<uint16_t>(vtable)) return zeros;
+    const uint16_t offset = read<uint16_t>(vtable + entry);
+    return offset != 0 ? table + offset : zeros;
   }
-  bool fits(uint32_t at, uint32_t bytes, uint32_t alignment) const {
-    return at != 0 && (at & (alignment - 1)) == 0 && at <= size_ && bytes <= size_ - at;
+  KPACK_ONE_COPY static const uint8_t* find(const uint8_t* table, uint32_t entry) {
+    return look_up(table, entry);
+  }
+  KPACK_ONE_COPY static const uint8_t* target(const uint8_t* table, uint32_t entry) {
+    return follow(look_up(table, entry));
+  }
+  KPACK_ONE_COPY static const uint8_t* item(const uint8_t* table, uint32_t entry, uint32_t i) {
+    const uint8_t* length = target(table, entry);
+    return i < read<uint32_t>(length) ? follow(length + 4 + size_t{4} * i) : zeros;
   }
 
-  // Each of these gives a position in the buffer, or 0.
-  uint32_t locate(int field, uint32_t bytes, uint32_t alignment) const {
-    const uint32_t entry = 4 + 2 * static_cast<uint32_t>(field);
-    if (entry + 2 > vtable_size_) return 0;
-    const uint32_t offset = read<uint16_t>(vtable_ + entry);
-    return offset != 0 && fits(position_ + offset, bytes, alignment) ? position_ + offset : 0;
-  }
-  uint32_t follow(uint32_t at) const { return at != 0 ? at + read<uint32_t>(at) : 0; }
-  uint32_t elements(uint32_t vector, uint32_t element_size, uint32_t alignment) const {
-    if (!fits(vector, 4, 4) || !fits(vector + 4, 0, alignment)) return 0;
-    return uint64_t{read<uint32_t>(vector)} * element_size <= size_ - vector - 4 ? vector + 4 : 0;
-  }
-  uint32_t element(int field, uint32_t i) const;
-
-  const char* string_at(uint32_t at) const;
-
-  const uint8_t* buffer_ = nullptr;
-  uint32_t size_ = 0;
-  uint32_t position_ = 0;
-  uint32_t vtable_ = 0;
-  uint32_t vtable_size_ = 0;
+  const uint8_t* start_ = zeros;
 };
 
 }  // namespace kpack::core

@@ -2,8 +2,8 @@
 // tests/runtime/index_test.cpp holds the two together.
 #pragma once
 
-#include "runtime/core/flatbuffer.h"
-#include "schema/file_header.h"
+#include "file_header.h"
+#include "flatbuffer.h"
 
 namespace kpack::core {
 
@@ -87,7 +87,9 @@ struct TbeField {
     tiling_capacity,
     tiling,
     tiled_at_run_time,
-    parameters
+    parameters,
+    file_name,
+    metadata,
   };
 };
 
@@ -158,20 +160,18 @@ inline const schema::FileHeader& header_of(const uint8_t* pack) {
   return *reinterpret_cast<const schema::FileHeader*>(pack);
 }
 
-inline Table index_of(const uint8_t* pack) {
-  return Table::root(pack + sizeof(schema::FileHeader), header_of(pack).index_size);
-}
-
-inline Table table_at(const uint8_t* pack, uint32_t position) {
-  return {pack + sizeof(schema::FileHeader), header_of(pack).index_size, position};
-}
+inline Table index_of(const uint8_t* pack) { return Table::at(pack + sizeof(schema::FileHeader)); }
 
 inline Span<Segment> segments_of(const uint8_t* pack) {
   return index_of(pack).vector<Segment>(IndexField::segments);
 }
 
-/// Whether every number in a variant that selects a slot, tensor, kernel or segment is in range.
-/// The rest of the core relies on it.
-bool is_consistent(const Table& variant, Span<Segment> segments);
+/// Whether every field above is aligned and lies inside the index, which is aligned to 8. Nothing
+/// may read the index before this has passed.
+bool is_well_formed(const uint8_t* index, uint32_t size);
+
+/// Whether every kind in a variant is known, and every number that selects a slot, tensor, kernel
+/// or segment is in range. The rest of the core relies on it.
+bool is_consistent(Table variant, Span<Segment> segments);
 
 }  // namespace kpack::core

@@ -125,7 +125,7 @@ std::pair<Pack, std::string> find_op(const std::vector<Pack>& packs, const OpDes
     const Table index = core::index_of(opened->bytes);
     for (uint32_t i = 0; i < kpack_entry_count(opened); ++i) {
       const Table compiled = index.table(core::IndexField::entries, i).table(core::EntryField::op);
-      if (compiled.position() == 0 || op.type != compiled.string(OpField::type)) continue;
+      if (!compiled.exists() || op.type != compiled.string(OpField::type)) continue;
       Candidate& candidate = candidates.emplace_back(
           Candidate{&pack, kpack_entry_name(opened, i), Comparison(compiled, op)});
       kpack_variant variant;

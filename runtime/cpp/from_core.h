@@ -15,6 +15,10 @@ kpack_status call(Function function, Arguments... arguments) {
   return status;
 }
 
+inline bool is_event(const kpack_task& task) {
+  return task.kind == KPACK_TASK_EVENT_RECORD || task.kind == KPACK_TASK_EVENT_WAIT;
+}
+
 TensorInfo tensor_info(const kpack_tensor_info& info);
 
 /// Unless `strict`, what is not known yet is -1 in a shape and 0 as a size.

@@ -47,10 +47,7 @@ TaskList KernelMod::gen_task(const Buffers& inputs, const Buffers& workspaces,
   add(outputs, info_.outputs, "outputs");
   add(workspaces, info_.workspaces, "workspaces");
 
-  const size_t cleans =
-      shapes_->context()->kernel(index_).vector<core::Clean>(core::KernelField::cleans).size;
-  size_t bytes =
-      core::launch_size(arguments.size()) + cleans * core::round_to_8(sizeof(kpack_memset_task));
+  size_t bytes = core::kernel_tasks_size(shapes_->context()->kernel(index_));
   list.words.resize(bytes / sizeof(uint64_t));
   call(kpack_generate_kernel, shapes_->context(), index_, arguments.data(),
        static_cast<uint32_t>(arguments.size()), stream_id, list.words.data(), bytes, &bytes);

@@ -2,15 +2,15 @@
 
 namespace kpack::runtime {
 
-Pack::Pack(const std::string& path) {
+Pack::Pack(const std::string& path, const kpack_hooks& hooks) {
   kpack_module* opened = nullptr;
-  call(kpack_module_open, path.c_str(), &opened);
+  call(kpack_module_open_with_hooks, path.c_str(), &hooks, &opened);
   module_ = {opened, kpack_module_close};
 }
 
-Pack::Pack(const void* bytes, size_t size) {
+Pack::Pack(const void* bytes, size_t size, const kpack_hooks& hooks) {
   kpack_module* opened = nullptr;
-  call(kpack_module_wrap, bytes, size, &opened);
+  call(kpack_module_wrap_with_hooks, bytes, size, &hooks, &opened);
   module_ = {opened, kpack_module_close};
 }
 

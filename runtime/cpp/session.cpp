@@ -4,13 +4,6 @@
 #include "runtime/cpp/from_core.h"
 
 namespace kpack::runtime {
-namespace {
-
-bool is_event(const kpack_task& task) {
-  return task.kind == KPACK_TASK_EVENT_RECORD || task.kind == KPACK_TASK_EVENT_WAIT;
-}
-
-}  // namespace
 
 Session::Session(Pack pack, const std::string& entry, std::shared_ptr<Device> device,
                  const KernelRegistry& kernels)

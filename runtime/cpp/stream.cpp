@@ -6,6 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "runtime/cpp/from_core.h"
+
 namespace kpack::runtime {
 
 struct Event::State {
@@ -121,8 +123,7 @@ void Stream::enqueue(std::function<void(Queue&)> work) { worker_->add({std::move
 void Stream::enqueue(TaskList list) {
   enqueue([list = std::move(list)](Queue& queue) {
     for (const kpack_task* task : list.tasks()) {
-      if (task->kind != KPACK_TASK_EVENT_RECORD && task->kind != KPACK_TASK_EVENT_WAIT)
-        queue.execute(*task);
+      if (!is_event(*task)) queue.execute(*task);
     }
   });
 }

@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "kpack/host.h"
-#include "runtime/core/error.h"
+#include "runtime/core/failure.h"
 
 using kpack::core::fail;
 
@@ -41,15 +41,34 @@ struct kpack_module {
 
 namespace {
 
-kpack_status map_file(int file, void*& bytes, size_t& size, kpack_error* error) {
+/// If the file has shrunk, the rest stays zero, which opening the pack then finds.
+bool read_whole(int file, char* bytes, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t count = read(file, bytes + done, size - done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) done += static_cast<size_t>(count);
+  }
+  return true;
+}
+
+/// Even a private mapping shows later writes to its file; a copy does not.
+kpack_status map_file(int file, void*& bytes, size_t& size, bool copies, kpack_error* error) {
   struct stat status = {};
   if (fstat(file, &status) != 0) return system_error(error, "cannot read the pack: %s");
   if (!S_ISREG(status.st_mode) || status.st_size == 0) {
     return fail(error, KPACK_NOT_A_PACK, "not a kernel pack: it is empty or not a regular file");
   }
   size = static_cast<size_t>(status.st_size);
-  bytes = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  return bytes != MAP_FAILED ? KPACK_OK : system_error(error, "cannot map the pack: %s");
+  bytes = copies ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                 : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (bytes == MAP_FAILED) return system_error(error, "cannot map the pack: %s");
+  if (!copies ||
+      (read_whole(file, static_cast<char*>(bytes), size) && mprotect(bytes, size, PROT_READ) == 0))
+    return KPACK_OK;
+  const kpack_status failure = system_error(error, "cannot read the pack: %s");
+  munmap(bytes, size);
+  return failure;
 }
 
 /// The copy is never writable and executable at the same time.
@@ -80,27 +99,38 @@ kpack_status make_executable(kpack_module& module, kpack_variant& variant, kpack
 
 }  // namespace
 
+kpack_status kpack_module_open(const char* path, kpack_module** module, kpack_error* error) {
+  return kpack_module_open_with_hooks(path, nullptr, module, error);
+}
+
 kpack_status kpack_module_wrap(const void* bytes, size_t size, kpack_module** module,
                                kpack_error* error) {
+  return kpack_module_wrap_with_hooks(bytes, size, nullptr, module, error);
+}
+
+kpack_status kpack_module_wrap_with_hooks(const void* bytes, size_t size, const kpack_hooks* hooks,
+                                          kpack_module** module, kpack_error* error) {
   kpack_pack pack;
-  KPACK_TRY(kpack_open(&pack, bytes, size, error));
+  KPACK_TRY(kpack_open_with_hooks(&pack, bytes, size, hooks, error));
   *module = static_cast<kpack_module*>(std::malloc(sizeof(kpack_module)));
   if (*module == nullptr) return system_error(error, "cannot open the pack: %s");
   **module = {pack, 0, PTHREAD_MUTEX_INITIALIZER, nullptr};
   return KPACK_OK;
 }
 
-kpack_status kpack_module_open(const char* path, kpack_module** module, kpack_error* error) {
+kpack_status kpack_module_open_with_hooks(const char* path, const kpack_hooks* hooks,
+                                          kpack_module** module, kpack_error* error) {
   const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return system_error(error, "cannot open the pack: %s");
   void* bytes = nullptr;
   size_t size = 0;
-  kpack_status status = map_file(file, bytes, size, error);
+  const bool is_checked = hooks != nullptr && hooks->check_signature != nullptr;
+  kpack_status status = map_file(file, bytes, size, is_checked, error);
   close(file);
   if (status != KPACK_OK) return status;
 
   kpack_module* opened = nullptr;
-  status = kpack_module_wrap(bytes, size, &opened, error);
+  status = kpack_module_wrap_with_hooks(bytes, size, hooks, &opened, error);
   if (status != KPACK_OK || opened == nullptr) {
     munmap(bytes, size);
     return status;
@@ -108,8 +138,8 @@ kpack_status kpack_module_open(const char* path, kpack_module** module, kpack_er
   opened->mapped_size = size;
   if (const size_t extra = size - kpack_pack_size(&opened->pack); extra > 0) {
     kpack_module_close(opened);
-    return fail(error, KPACK_DAMAGED, "the pack is damaged: %0 stray bytes follow it", "",
-                static_cast<int64_t>(extra));
+    return fail(error, KPACK_DAMAGED, "the pack is damaged: %0 stray bytes follow it", nullptr,
+                extra);
   }
   *module = opened;
   return KPACK_OK;

@@ -13,7 +13,7 @@
 #include <new>
 
 #include "kpack/host.h"
-#include "runtime/core/error.h"
+#include "runtime/core/failure.h"
 
 using kpack::core::fail;
 

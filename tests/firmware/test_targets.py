@@ -1,12 +1,10 @@
 """Cross-compiled packs, run by the real runtime core under QEMU."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
 from harness import (
-    ROOT,
     Pack,
     Refused,
     assert_close,
@@ -110,32 +108,3 @@ def test_tensor_past_two_gigabytes_is_refused_on_a_32_bit_target(tmp_path):
     )
     with pytest.raises(Refused, match="32-bit"):
         Pack(tmp_path, source, "--target", "rv32imac")
-
-
-@pytest.fixture
-def core(tmp_path):
-    """The runtime core as one Cortex-M4 object."""
-    flags = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -Os -std=c++20 -ffreestanding".split()
-    flags += "-fno-exceptions -fno-rtti -nostdlibinc -nostdlib -fuse-ld=lld -r".split()
-    flags += "-I. -Ischema -Iruntime/include".split()
-    sources = (ROOT / "runtime/core").glob("*.cpp")
-    subprocess.run(
-        ["clang++-22", *flags, *sources, "-o", tmp_path / "core.o"], cwd=ROOT, check=True
-    )
-    return tmp_path / "core.o"
-
-
-def section_bytes(path, *prefixes):
-    sections = subprocess.check_output(["llvm-size-22", "-A", path], text=True).splitlines()
-    return sum(int(line.split()[1]) for line in sections if line.startswith(prefixes))
-
-
-def test_core_has_no_data_and_no_heap(core):
-    assert section_bytes(core, ".data", ".bss") == 0
-    imports = subprocess.check_output(["llvm-nm-22", "-uj", core], text=True).split()
-    assert all(name.startswith(("mem", "str", "__aeabi_")) for name in imports)
-
-
-@pytest.mark.xfail(strict=True, reason="the core is over its budget: see docs/performance.md")
-def test_core_fits_in_10_kib(core):
-    assert 0 < section_bytes(core, ".text") <= 10 * 1024

@@ -6,6 +6,7 @@
 #include "kpack/tasks.h"
 #include "schema/pack_generated.h"
 #include "tests/catch.h"
+#include "tests/loaded_pack.h"
 
 namespace kpack::test {
 namespace {
@@ -17,6 +18,41 @@ bool in_order(std::initializer_list<int> vtable_offsets, int last) {
     if (offset != 4 + 2 * field++) return false;
   }
   return field == last + 1;
+}
+
+template <typename Table>
+Table& add(std::vector<std::unique_ptr<Table>>& tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
+template <typename... Fields>
+void fill(Fields&... fields) {
+  (fields.resize(1), ...);
+}
+
+template <typename... Fields>
+void make(std::unique_ptr<Fields>&... fields) {
+  ((fields = std::make_unique<Fields>()), ...);
+}
+
+schema::IndexT index_with_every_field() {
+  schema::IndexT index;
+  auto& entry = add(index.entries);
+  auto& v = add(entry.variants);
+  auto& kernel = add(v.kernels);
+  make(entry.op, v.arena_bytes, v.host_arena_bytes, kernel.block_dim, kernel.operations, kernel.op,
+       kernel.tbe);
+  fill(index.segments, entry.name, v.target, v.input_names, v.output_names, v.tensors, v.dims,
+       add(v.symbols).name, v.instructions, add(v.guards).message, v.steps, v.phases, v.soc);
+  fill(kernel.name, kernel.arguments, kernel.constant_offsets, kernel.failures, kernel.cleans);
+  auto& tbe = *kernel.tbe;
+  fill(tbe.sha256, tbe.function, tbe.keys, tbe.functions, tbe.null_slots, tbe.tiling,
+       tbe.parameters, tbe.file_name, tbe.metadata);
+  auto& input = add(entry.op->inputs);
+  auto& attribute = add(entry.op->attributes);
+  fill(entry.op->type, input.format, input.low, input.high, input.value, add(entry.op->outputs).low,
+       attribute.name, attribute.integers, attribute.reals, attribute.strings);
+  return index;
 }
 
 }  // namespace
@@ -35,10 +71,11 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
   CHECK(in_order({D::VT_DTYPE, D::VT_FORMAT, D::VT_LOW, D::VT_HIGH, D::VT_IS_CONSTANT, D::VT_VALUE},
                  core::DescriptionField::value));
   using T = TbeKernel;
-  CHECK(in_order({T::VT_SEGMENT, T::VT_SHA256, T::VT_MAGIC, T::VT_FUNCTION, T::VT_KEYS,
-                  T::VT_FUNCTIONS, T::VT_SYNCHRONISES, T::VT_NULL_SLOTS, T::VT_TILING_CAPACITY,
-                  T::VT_TILING, T::VT_TILED_AT_RUN_TIME, T::VT_PARAMETERS},
-                 core::TbeField::parameters));
+  CHECK(in_order(
+      {T::VT_SEGMENT, T::VT_SHA256, T::VT_MAGIC, T::VT_FUNCTION, T::VT_KEYS, T::VT_FUNCTIONS,
+       T::VT_SYNCHRONISES, T::VT_NULL_SLOTS, T::VT_TILING_CAPACITY, T::VT_TILING,
+       T::VT_TILED_AT_RUN_TIME, T::VT_PARAMETERS, T::VT_FILE_NAME, T::VT_METADATA},
+      core::TbeField::metadata));
   CHECK(in_order({Symbol::VT_NAME, Symbol::VT_LOW, Symbol::VT_HIGH}, core::SymbolField::high));
   CHECK(in_order({Guard::VT_MESSAGE, Guard::VT_FIRST, Guard::VT_SECOND}, core::GuardField::second));
   CHECK(in_order({Kernel::VT_NAME, Kernel::VT_CODE_OFFSET, Kernel::VT_BLOCK_DIM,
@@ -94,6 +131,35 @@ TEST_CASE("the core lays out structs as the schema does") {
   CHECK(std::tuple(phase.first_instruction, phase.instruction_count, phase.first_step,
                    phase.step_count, phase.condition, phase.next,
                    phase.otherwise) == std::tuple(1U, 2U, 3U, 4U, 5, 6U, 7U));
+}
+
+TEST_CASE("the core takes an index as well formed only if flatbuffers does") {
+  flatbuffers::FlatBufferBuilder builder;
+  const schema::IndexT full = index_with_every_field();
+  builder.ForceDefaults(true);
+  builder.Finish(schema::Index::Pack(builder, &full));
+  const uint32_t size = builder.GetSize();
+  const Fenced memory(size);
+  auto* bytes = reinterpret_cast<uint8_t*>(memory.data());
+  std::copy_n(builder.GetBufferPointer(), size, bytes);
+  REQUIRE(core::is_well_formed(bytes, size));
+
+  for (uint32_t bit = 0; bit < 8 * size; ++bit) {
+    bytes[bit / 8] ^= 1 << bit % 8;
+    if (core::is_well_formed(bytes, size) &&
+        !flatbuffers::Verifier(bytes, size).VerifyBuffer<schema::Index>(nullptr))
+      FAIL("a change to bit " << bit << " passed");
+    bytes[bit / 8] ^= 1 << bit % 8;
+  }
+}
+
+TEST_CASE("an index whose tables are shared many times over is refused") {
+  flatbuffers::FlatBufferBuilder builder;
+  const auto repeated = [&](auto table) { return builder.CreateVector(std::vector(1000, table)); };
+  const auto variants = repeated(schema::CreateVariant(builder));
+  builder.Finish(
+      schema::CreateIndex(builder, 0, repeated(schema::CreateEntry(builder, 0, variants))));
+  CHECK_FALSE(core::is_well_formed(builder.GetBufferPointer(), builder.GetSize()));
 }
 
 TEST_CASE("the checksum is XXH32") {

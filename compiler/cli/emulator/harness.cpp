@@ -130,6 +130,7 @@ class Run {
                            static_cast<size_t>(arena_bytes), &error_));
 
     Outcome outcome = measure();
+    check_guards();
     outcome.context_bytes = static_cast<uint32_t>(variant.context_size);
     write(&outcome, sizeof outcome);
     for (uint32_t i = 0; i < variant.output_count; ++i) {
@@ -142,6 +143,7 @@ class Run {
 
  private:
   static constexpr size_t stack_bytes = 16 << 10;
+  static constexpr size_t guard_bytes = 64;
   static constexpr char paint = 0x5a;
 
   [[gnu::noinline]] Outcome measure() {
@@ -161,17 +163,41 @@ class Run {
     return static_cast<size_t>(info_.bytes);
   }
 
+  /// RAM is a chain of blocks: a size, a guard, the bytes, and a guard that ends the block.
+  static uint64_t block_size(uint64_t bytes) {
+    return guard_bytes + (bytes + 63) / 64 * 64 + guard_bytes;
+  }
+
   void* take(uint64_t bytes) {
-    const uintptr_t start = job.ram_start + static_cast<uintptr_t>(used_);
-    used_ += (bytes + 63) / 64 * 64;
-    if (used_ + stack_bytes > job.ram_size) {
-      error_ = {KPACK_BUFFER_TOO_SMALL,
-                "the emulated board has only %0 bytes of RAM",
-                "",
-                {job.ram_size, 0, 0}};
-      check(error_.status);
+    auto* block = reinterpret_cast<char*>(job.ram_start + static_cast<uintptr_t>(used_));
+    used_ += block_size(bytes);
+    if (used_ + stack_bytes > job.ram_size)
+      stop(KPACK_BUFFER_TOO_SMALL, "the emulated board has only %0 bytes of RAM", job.ram_size);
+    __builtin_memset(block, paint, static_cast<size_t>(block_size(bytes)));
+    *reinterpret_cast<uint32_t*>(block) = static_cast<uint32_t>(bytes);
+    return block + guard_bytes;
+  }
+
+  void check_guards() {
+    for (uintptr_t at = 0; at < used_;) {
+      const auto* block = reinterpret_cast<const char*>(job.ram_start + at);
+      const uint32_t bytes = *reinterpret_cast<const uint32_t*>(block);
+      const auto size = static_cast<size_t>(block_size(bytes));
+      if (!is_painted(block + sizeof bytes, block + guard_bytes) ||
+          !is_painted(block + guard_bytes + bytes, block + size))
+        stop(KPACK_KERNEL_FAILED, "a kernel wrote outside a buffer of %0 bytes", bytes);
+      at += size;
     }
-    return reinterpret_cast<void*>(start);
+  }
+
+  static bool is_painted(const char* next, const char* end) {
+    while (next < end && *next == paint) ++next;
+    return next == end;
+  }
+
+  void stop(kpack_status status, const char* pattern, uint32_t value) {
+    error_ = {status, pattern, "", {value, 0, 0}};
+    check(status);
   }
 
   void write(const void* data, size_t bytes) const {
@@ -203,30 +229,4 @@ class Run {
 
 }  // namespace
 
-// All of libc that the core needs.
-extern "C" {
-
-void* memcpy(void* to, const void* from, size_t bytes) {
-  for (size_t i = 0; i < bytes; ++i) static_cast<char*>(to)[i] = static_cast<const char*>(from)[i];
-  return to;
-}
-
-void* memset(void* to, int value, size_t bytes) {
-  for (size_t i = 0; i < bytes; ++i) static_cast<char*>(to)[i] = static_cast<char>(value);
-  return to;
-}
-
-int memcmp(const void* a, const void* b, size_t bytes) {
-  int difference = 0;
-  for (size_t i = 0; i < bytes && difference == 0; ++i)
-    difference = static_cast<const uint8_t*>(a)[i] - static_cast<const uint8_t*>(b)[i];
-  return difference;
-}
-
-int strcmp(const char* a, const char* b) {
-  for (; *a != 0 && *a == *b; ++a) ++b;
-  return static_cast<uint8_t>(*a) - static_cast<uint8_t>(*b);
-}
-
 void run_job() { Run().run(); }
-}

@@ -1,4 +1,4 @@
-/* What an operating system adds to the core: files, executable memory and threads. */
+/* What an operating system adds to the core: files, executable memory, threads and devices. */
 #ifndef KPACK_HOST_H_
 #define KPACK_HOST_H_
 
@@ -11,6 +11,8 @@ extern "C" {
 /* The features that this processor has and its operating system has enabled. */
 kpack_cpu kpack_host_cpu(void);
 
+/* ---- Modules ---- */
+
 /* An opened pack, with the executable copies of its code. Threads may share it. */
 typedef struct kpack_module kpack_module;
 
@@ -21,6 +23,13 @@ kpack_status kpack_module_open(const char* path, kpack_module** module, kpack_er
 kpack_status kpack_module_wrap(const void* bytes, size_t size, kpack_module** module,
                                kpack_error* error);
 
+/* These two call `hooks` as kpack_open_with_hooks does; kpack/ed25519.h makes them from a key. To
+ * check a signature the file is read instead of mapped, so writing to it later changes nothing. */
+kpack_status kpack_module_open_with_hooks(const char* path, const kpack_hooks* hooks,
+                                          kpack_module** module, kpack_error* error);
+kpack_status kpack_module_wrap_with_hooks(const void* bytes, size_t size, const kpack_hooks* hooks,
+                                          kpack_module** module, kpack_error* error);
+
 /* Ends the life of the module's pack, variants and contexts. Accepts NULL. */
 void kpack_module_close(kpack_module* module);
 
@@ -30,9 +39,10 @@ const kpack_pack* kpack_module_pack(const kpack_module* module);
 kpack_status kpack_module_select(kpack_module* module, const char* entry, kpack_variant* variant,
                                  kpack_error* error);
 
-/* Makes executable the code of a variant that was selected from the module's pack in another way.
- */
+/* Makes executable the code of a variant that another call selected from the module's pack. */
 kpack_status kpack_module_map(kpack_module* module, kpack_variant* variant, kpack_error* error);
+
+/* ---- Threads ---- */
 
 /* Threads that run the blocks of a kernel. The thread that launches works too. */
 typedef struct kpack_pool kpack_pool;
@@ -45,6 +55,43 @@ void kpack_pool_destroy(kpack_pool* pool);
 
 /* Several threads may use it at once; one that finds the pool busy runs its blocks alone. */
 const kpack_executor* kpack_pool_executor(kpack_pool* pool);
+
+/* ---- Devices and single kernels ---- */
+
+/* kpack_select among the variants for an Ascend SoC. Their inputs, outputs and arena are device
+ * memory, and their tasks need a device to carry them out. */
+kpack_status kpack_select_ascend(const kpack_pack* pack, const char* entry, const char* soc,
+                                 kpack_cpu cpu, kpack_variant* variant, kpack_error* error);
+
+/* A variant for a device that also has CPU kernels needs a second arena, in host memory. */
+kpack_status kpack_host_arena_size(const kpack_context* context, kpack_sizing sizing,
+                                   int64_t* bytes, kpack_error* error);
+kpack_status kpack_bind_host_arena(kpack_context* context, void* data, size_t size,
+                                   kpack_error* error);
+
+typedef struct kpack_kernel_info {
+  const char* name;
+  kpack_kernel_kind kind;
+  const char* op;     /* its type, for a TBE or an external kernel */
+  uint32_t counts[3]; /* by kpack_role */
+  int64_t block_dim;
+  int64_t operations; /* arithmetic operations per launch, at most */
+} kpack_kernel_info;
+
+kpack_status kpack_kernel(const kpack_context* context, uint32_t kernel, kpack_sizing sizing,
+                          kpack_kernel_info* info, kpack_error* error);
+
+typedef struct kpack_buffer {
+  void* data;
+  size_t size;
+} kpack_buffer;
+
+/* Writes the tasks (see kpack/tasks.h) that run one kernel alone, on the caller's buffers: any
+ * memsets that it needs, then its launch. `buffers` are its inputs, outputs and workspaces; a short
+ * one is refused. */
+kpack_status kpack_generate_kernel(const kpack_context* context, uint32_t kernel,
+                                   const kpack_buffer* buffers, uint32_t count, uint32_t stream,
+                                   void* tasks, size_t capacity, size_t* used, kpack_error* error);
 
 #ifdef __cplusplus
 }

@@ -53,7 +53,9 @@ class KernelRegistry {
   using Factory = std::function<std::unique_ptr<Kernel>()>;
 
   /// `dtypes` are those of the op's inputs.
-  void add(const std::string& op, const std::vector<kpack_dtype>& dtypes, Factory factory) { factories_[{op, dtypes}] = std::move(factory); }
+  void add(const std::string& op, const std::vector<kpack_dtype>& dtypes, Factory factory) {
+    factories_[{op, dtypes}] = std::move(factory);
+  }
 
   template <typename Implementation>
   void add(const std::string& op, const std::vector<kpack_dtype>& dtypes) {

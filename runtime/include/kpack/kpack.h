@@ -36,7 +36,9 @@ typedef enum kpack_status {
   KPACK_SIZE_UNKNOWN = 12,
   KPACK_KERNEL_FAILED = 13,
   KPACK_SYSTEM_ERROR = 14,
-  KPACK_DEVICE_ERROR = 15
+  KPACK_DEVICE_ERROR = 15,
+  KPACK_UNTRUSTED = 16,
+  KPACK_STATUS_32_BITS = INT32_MAX /* for compilers that shorten enums */
 } kpack_status;
 
 /* Its strings lie in the pack, in the runtime or in the arguments of the call that failed. */
@@ -52,7 +54,7 @@ const char* kpack_error_text(const kpack_error* error, char* text, size_t size);
 
 /* ---- Packs ---- */
 
-/* An opened pack. It points into the caller's bytes, which must outlive it. Fields are private. */
+/* An opened pack. It points into the caller's bytes, which must outlive it. */
 typedef struct kpack_pack {
   const uint8_t* bytes;
   uintptr_t reserved[3];
@@ -61,6 +63,25 @@ typedef struct kpack_pack {
 /* Checks the header, the index and the code, but leaves the weights untouched. `size` may exceed
  * the pack's own, as a flash slot does. */
 kpack_status kpack_open(kpack_pack* pack, const void* bytes, size_t size, kpack_error* error);
+
+#define KPACK_SIGNATURE_BYTES 64
+
+/* What the platform does for kpack_open_with_hooks. Start from zeros: a NULL hook is skipped. */
+typedef struct kpack_hooks {
+  void* self;
+  /* Returns 0 if `signature` is a trusted key's Ed25519 signature of `message`, which is the rest
+   * of the pack. It runs before the index is read. With this hook, an unsigned pack is refused. */
+  int (*check_signature)(void* self, const uint8_t* signature, const uint8_t* message, size_t size);
+  /* Makes instruction fetches see these bytes: cleans the data cache and invalidates the
+   * instruction cache. It runs for each image of a pack that has passed every check. */
+  void (*synchronize_code)(void* self, const void* code, size_t size);
+  uintptr_t reserved[3];
+} kpack_hooks;
+
+/* kpack_open, calling `hooks`, which may be NULL. A pack that fails the signature check is
+ * KPACK_UNTRUSTED. The bytes must not change afterwards, or that check means nothing. */
+kpack_status kpack_open_with_hooks(kpack_pack* pack, const void* bytes, size_t size,
+                                   const kpack_hooks* hooks, kpack_error* error);
 
 /* Checks every byte that kpack_open did not. This finds damage; it does not establish trust. */
 kpack_status kpack_verify(const kpack_pack* pack, kpack_error* error);
@@ -96,7 +117,7 @@ typedef struct kpack_variant {
   size_t context_size;
   /* Private. */
   const uint8_t* bytes;
-  uint32_t position;
+  const uint8_t* record;
   uintptr_t reserved[4];
 } kpack_variant;
 
@@ -104,11 +125,6 @@ typedef struct kpack_variant {
  * has only one. */
 kpack_status kpack_select(const kpack_pack* pack, const char* entry, kpack_cpu cpu,
                           kpack_variant* variant, kpack_error* error);
-
-/* The same among the variants for an Ascend SoC. Their inputs, outputs and arena are device
- * memory, and their tasks need a device to carry them out. */
-kpack_status kpack_select_ascend(const kpack_pack* pack, const char* entry, const char* soc,
-                                 kpack_cpu cpu, kpack_variant* variant, kpack_error* error);
 
 /* ---- Contexts ---- */
 
@@ -137,10 +153,16 @@ typedef enum kpack_sizing {
   KPACK_ACTUAL = 0,
   /* What to allocate: the most for the present input shapes or, before kpack_resize, for the
    * upper end of each range. It is KPACK_SIZE_UNKNOWN if that range is unbounded. */
-  KPACK_BOUND = 1
+  KPACK_BOUND = 1,
+  KPACK_SIZING_32_BITS = INT32_MAX
 } kpack_sizing;
 
-typedef enum kpack_role { KPACK_INPUT = 0, KPACK_OUTPUT = 1, KPACK_WORKSPACE = 2 } kpack_role;
+typedef enum kpack_role {
+  KPACK_INPUT = 0,
+  KPACK_OUTPUT = 1,
+  KPACK_WORKSPACE = 2,
+  KPACK_ROLE_32_BITS = INT32_MAX
+} kpack_role;
 
 /* When a call returns KPACK_SIZE_UNKNOWN it still fills this in, with -1 for what is unknown. */
 typedef struct kpack_tensor_info {
@@ -160,20 +182,9 @@ kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing,
 typedef enum kpack_kernel_kind {
   KPACK_KERNEL_CPU = 0,
   KPACK_KERNEL_TBE = 1,
-  KPACK_KERNEL_EXTERNAL = 2
+  KPACK_KERNEL_EXTERNAL = 2,
+  KPACK_KERNEL_KIND_32_BITS = INT32_MAX
 } kpack_kernel_kind;
-
-typedef struct kpack_kernel_info {
-  const char* name;
-  kpack_kernel_kind kind;
-  const char* op;     /* its type, for a TBE or an external kernel */
-  uint32_t counts[3]; /* by kpack_role */
-  int64_t block_dim;
-  int64_t operations; /* arithmetic operations per launch, at most */
-} kpack_kernel_info;
-
-kpack_status kpack_kernel(const kpack_context* context, uint32_t kernel, kpack_sizing sizing,
-                          kpack_kernel_info* info, kpack_error* error);
 
 /* Describes one item of a kernel's input, output or workspace size list. Its dims are in memory
  * order, which inside an entry is the compiler's choice. */
@@ -192,12 +203,6 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
 
 /* Scratch memory, aligned to variant->arena_alignment. Nothing in it outlives a run. */
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error);
-
-/* A variant for a device that also has CPU kernels needs a second arena, in host memory. */
-kpack_status kpack_host_arena_size(const kpack_context* context, kpack_sizing sizing,
-                                   int64_t* bytes, kpack_error* error);
-kpack_status kpack_bind_host_arena(kpack_context* context, void* data, size_t size,
-                                   kpack_error* error);
 
 /* Runs all blocks of a kernel, on whatever threads it likes, and returns the first nonzero result
  * or 0. `args` is complete but for its block_index. */

@@ -8,9 +8,10 @@ namespace kpack::runtime {
 /// An opened pack. Copies share it, and it stays open while anything made from it lives.
 class Pack {
  public:
-  explicit Pack(const std::string& path);
+  /// With `kpack_trust_key`'s hooks, only a pack that is signed with that key opens.
+  explicit Pack(const std::string& path, const kpack_hooks& hooks = {});
   /// The bytes must outlive the pack.
-  Pack(const void* bytes, size_t size);
+  Pack(const void* bytes, size_t size, const kpack_hooks& hooks = {});
 
   /// Checks the weights too.
   void verify() const;

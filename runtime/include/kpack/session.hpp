@@ -14,7 +14,9 @@ class ExternalKernels;
 class Session : public ShapeInferenceEngine {
  public:
   /// Throws an Error that names every external op that `kernels` lacks.
-  explicit Session(Pack pack, const std::string& entry = {}, std::shared_ptr<Device> device = host_device(), const KernelRegistry& kernels = {});
+  explicit Session(Pack pack, const std::string& entry = {},
+                   std::shared_ptr<Device> device = host_device(),
+                   const KernelRegistry& kernels = {});
   ~Session();
 
   /// Buffers on the session's device, each large enough for the present shapes.

@@ -20,7 +20,8 @@ struct KernelInfo {
 class ShapeInferenceEngine {
  public:
   /// An empty `entry` means the only one. With a `soc`, it is the variant for that Ascend device.
-  explicit ShapeInferenceEngine(Pack pack, const std::string& entry = {}, const std::string& soc = {});
+  explicit ShapeInferenceEngine(Pack pack, const std::string& entry = {},
+                                const std::string& soc = {});
   ShapeInferenceEngine(const ShapeInferenceEngine&) = delete;
   ShapeInferenceEngine& operator=(const ShapeInferenceEngine&) = delete;
 

@@ -27,11 +27,13 @@ class OpHandle {
  public:
   /// Finds the op in the packs: an exact match if there is one, else the first whose ranges fit.
   /// If none does, the Error names the nearest candidate and the field that differs.
-  OpHandle(const std::vector<Pack>& packs, const OpDesc& op, std::shared_ptr<Device> device = host_device(), const KernelRegistry& kernels = {});
+  OpHandle(const std::vector<Pack>& packs, const OpDesc& op,
+           std::shared_ptr<Device> device = host_device(), const KernelRegistry& kernels = {});
 
   /// On an immediate host stream this allocates nothing, and throws a failure at once. On any other
   /// it shares the buffers until they are done with. Use one stream at a time: there is one arena.
-  void launch(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Stream& stream) const;
+  void launch(std::span<const Buffer> inputs, std::span<const Buffer> outputs,
+              Stream& stream) const;
 
   const Session& session() const { return *session_; }
 
@@ -43,7 +45,8 @@ class OpHandle {
 /// Describes an op, runs it, and holds its outputs.
 class SingleOp {
  public:
-  explicit SingleOp(std::vector<Pack> packs, KernelRegistry kernels = {}) : packs_(std::move(packs)), kernels_(std::move(kernels)) {}
+  explicit SingleOp(std::vector<Pack> packs, KernelRegistry kernels = {})
+      : packs_(std::move(packs)), kernels_(std::move(kernels)) {}
 
   // Changing the description, or the stream, drops the handle.
   SingleOp& set_op_type(std::string type);
@@ -73,7 +76,8 @@ class SingleOp {
   std::vector<Pack> packs_;
   KernelRegistry kernels_;
   OpDesc op_;
-  std::shared_ptr<Stream> stream_ = std::make_shared<Stream>(host_device(), Stream::Mode::immediate);
+  std::shared_ptr<Stream> stream_ =
+      std::make_shared<Stream>(host_device(), Stream::Mode::immediate);
   std::vector<Buffer> inputs_;
   std::optional<OpHandle> handle_;
 

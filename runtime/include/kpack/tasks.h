@@ -80,17 +80,6 @@ kpack_status kpack_begin(kpack_context* context, kpack_error* error);
 kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint32_t* cursor,
                             void* tasks, size_t capacity, size_t* used, kpack_error* error);
 
-typedef struct kpack_buffer {
-  void* data;
-  size_t size;
-} kpack_buffer;
-
-/* Writes the tasks that run one kernel alone, on the caller's buffers: any memsets that it needs,
- * then its launch. `buffers` are its inputs, outputs and workspaces; a short one is refused. */
-kpack_status kpack_generate_kernel(const kpack_context* context, uint32_t kernel,
-                                   const kpack_buffer* buffers, uint32_t count, uint32_t stream,
-                                   void* tasks, size_t capacity, size_t* used, kpack_error* error);
-
 /* Leaves a phase whose tasks have all finished. KPACK_MORE means that another has begun. */
 kpack_status kpack_advance(kpack_context* context, kpack_error* error);
 

@@ -13,7 +13,8 @@ namespace kpack::runtime {
 
 class Error : public std::runtime_error {
  public:
-  Error(kpack_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  Error(kpack_status status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
   explicit Error(const kpack_error& error);
 
   kpack_status status() const { return status_; }

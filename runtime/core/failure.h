@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kpack/kpack.h"
+
+/// Returns early unless `call` gives KPACK_OK.
+#define KPACK_TRY(call)                                                           \
+  do {                                                                            \
+    if (const kpack_status status_ = (call); status_ != KPACK_OK) return status_; \
+  } while (false)
+
+namespace kpack::core {
+
+// Each fills in `error`, if there is one, and returns `status`. See `kpack_error` for the pattern.
+// There are several so that a caller passes no more than it has.
+[[gnu::cold]] kpack_status fail(kpack_error* error, kpack_status status, const char* pattern,
+                                const char* subject = nullptr);
+[[gnu::cold]] kpack_status fail(kpack_error* error, kpack_status status, const char* pattern,
+                                const char* subject, size_t first, size_t second = 0);
+[[gnu::cold]] kpack_status fail(kpack_error* error, kpack_status status, const char* pattern,
+                                const char* subject, const int64_t (&values)[3]);
+
+kpack_status check_alignment(kpack_error* error, const void* address, size_t alignment,
+                             const char* subject);
+
+/// For an input, output, tensor or kernel that the caller asked for.
+[[gnu::cold]] kpack_status no_such(kpack_error* error, const char* kind, uint32_t index);
+
+}  // namespace kpack::core

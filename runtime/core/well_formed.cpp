@@ -1,0 +1,127 @@
+// Proves once that the index is safe to read, by walking it beside a table of the schema's types.
+#include "index.h"
+
+namespace kpack::core {
+namespace {
+
+enum Form : uint8_t { end, value, vector, string, table, strings, tables };
+
+struct Type {
+  Form form : 4;
+  uint8_t alignment : 4;
+  uint8_t detail;  ///< The size of a value or a vector's item, or where in `Schema` a table is.
+};
+
+/// The types of each table's fields, in order. The spare one is an `end`.
+struct Schema {
+  Type index[IndexField::entries + 2];
+  Type entry[EntryField::op + 2];
+  Type variant[VariantField::host_arena_bytes + 2];
+  Type symbol[SymbolField::high + 2];
+  Type guard[GuardField::second + 2];
+  Type kernel[KernelField::tbe + 2];
+  Type tbe[TbeField::metadata + 2];
+  Type op[OpField::attributes + 2];
+  Type description[DescriptionField::value + 2];
+  Type attribute[AttributeField::strings + 2];
+};
+
+template <typename T>
+constexpr Type one = {value, alignof(T), sizeof(T)};
+template <typename T>
+constexpr Type many = {vector, alignof(T), sizeof(T)};
+constexpr Type text = {string, 1, 1};
+constexpr Type texts = {strings, 4, 1};
+constexpr Type record(uint8_t fields) { return {table, 4, fields}; }
+constexpr Type records(uint8_t fields) { return {tables, 4, fields}; }
+
+// clang-format off
+constexpr Schema types = {
+  /* index */ {many<Segment>, records(offsetof(Schema, entry))},
+  /* entry */ {text, records(offsetof(Schema, variant)), record(offsetof(Schema, op))},
+  /* variant */ {
+    text, one<uint32_t>, one<uint64_t>, one<uint32_t>, one<uint32_t>, texts, texts, many<Tensor>,
+    many<Size>, records(offsetof(Schema, symbol)), one<uint32_t>, many<Instruction>, one<uint32_t>,
+    records(offsetof(Schema, guard)), records(offsetof(Schema, kernel)), many<Step>, many<Phase>,
+    one<uint32_t>, one<uint32_t>, one<Size>, one<uint32_t>, one<uint32_t>, text, one<Size>},
+  /* symbol */ {text, one<int64_t>, one<int64_t>},
+  /* guard */ {text, one<uint32_t>, one<uint32_t>},
+  /* kernel */ {
+    text, one<uint32_t>, one<Size>, many<uint32_t>, one<uint32_t>, one<uint32_t>, many<uint64_t>,
+    texts, one<Size>, one<uint8_t>, many<Clean>, record(offsetof(Schema, op)),
+    record(offsetof(Schema, tbe))},
+  /* tbe */ {
+    one<uint32_t>, text, one<uint32_t>, text, many<uint64_t>, texts, one<uint8_t>, many<uint32_t>,
+    one<uint32_t>, many<uint8_t>, one<uint8_t>, many<uint8_t>, text, text},
+  /* op */ {
+    text, records(offsetof(Schema, description)), records(offsetof(Schema, description)),
+    records(offsetof(Schema, attribute))},
+  /* description */ {one<uint8_t>, text, many<int64_t>, many<int64_t>, one<uint8_t>, many<uint8_t>},
+  /* attribute */ {text, many<int64_t>, many<double>, texts},
+};
+// clang-format on
+
+/// Positions count from the start of the index. Tables nest only as deep as the schema does.
+class Walk {
+ public:
+  Walk(const uint8_t* index, uint32_t size) : index_(index), size_(size), budget_(size) {}
+
+  /// Checks a field, or an item of a vector of offsets.
+  bool check(uint32_t at, Type type) {
+    if (type.form == value) return fits(at, type.detail, type.alignment);
+    if (!fits(at, 4, 4) || word(at) == 0 || word(at) > size_ - at) return false;
+    at += word(at);
+    if (!fits(at, 4, 4) || !spend(1)) return false;
+    return type.form == table ? check_table(at, type.detail) : check_vector(at, type);
+  }
+
+ private:
+  bool check_table(uint32_t at, uint8_t fields) {
+    const uint32_t vtable = at - word(at);
+    if (!fits(vtable, 4, 2)) return false;
+    const uint32_t vtable_size = read<uint16_t>(index_ + vtable);
+    if (vtable_size < 4 || vtable_size % 2 != 0 || !fits(vtable, vtable_size, 2)) return false;
+    const Type* type = &read<Type>(reinterpret_cast<const uint8_t*>(&types) + fields);
+    for (uint32_t entry = 4; entry < vtable_size && type->form != end; entry += 2, ++type) {
+      const uint32_t offset = read<uint16_t>(index_ + vtable + entry);
+      if (offset != 0 && !check(at + offset, *type)) return false;
+    }
+    return true;
+  }
+
+  bool check_vector(uint32_t at, Type type) {
+    const uint32_t count = word(at);
+    const uint32_t first = at + 4;
+    const uint32_t room = size_ - first;
+    if (type.form == string) return count < room && index_[first + count] == 0;
+    const uint32_t item_size = type.form == vector ? type.detail : 4;
+    if (uint64_t{count} * item_size > room || !spend(count)) return false;
+    if (type.form == vector) return count == 0 || fits(first, 0, type.alignment);
+    type.form = type.form == strings ? string : table;
+    for (uint32_t i = 0; i < count; ++i) {
+      if (!check(first + 4 * i, type)) return false;
+    }
+    return true;
+  }
+
+  uint32_t word(uint32_t at) const { return read<uint32_t>(index_ + at); }
+
+  KPACK_ONE_COPY bool fits(uint32_t at, uint32_t bytes, uint32_t alignment) const {
+    return (at & (alignment - 1)) == 0 && at <= size_ && bytes <= size_ - at;
+  }
+
+  /// A tree has fewer items than bytes. One that shares its branches could take for ever to walk.
+  bool spend(uint32_t items) { return !__builtin_sub_overflow(budget_, items, &budget_); }
+
+  const uint8_t* index_;
+  uint32_t size_;
+  uint32_t budget_;
+};
+
+}  // namespace
+
+bool is_well_formed(const uint8_t* index, uint32_t size) {
+  return size <= INT32_MAX && Walk(index, size).check(0, record(offsetof(Schema, index)));
+}
+
+}  // namespace kpack::core

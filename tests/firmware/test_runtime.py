@@ -1,0 +1,114 @@
+"""The runtime core as firmware builds it: its size, its needs, and what a launch costs."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from harness import ROOT, Pack, Refused, kpack, model, node
+
+FLAGS = "-mcpu=cortex-m4 -Os -ffreestanding -ffunction-sections -fdata-sections -nostdlib".split()
+CORE_FLAGS = [*FLAGS, *"-fno-exceptions -fno-rtti -Wall -Wextra -Werror -I. -r".split()]
+COMPILERS = {
+    "gcc": ["arm-none-eabi-g++"],
+    "clang": "clang++-22 --target=thumbv7em-none-eabi -nostdlibinc -fuse-ld=lld".split(),
+}
+
+
+@pytest.fixture(scope="module")
+def cores(tmp_path_factory):
+    """Cortex-M4 objects by compiler, from a folder of the files that docs/firmware.md lists."""
+    folder = tmp_path_factory.mktemp("drop_in")
+    (folder / "kpack").mkdir()
+    for path in [*(ROOT / "runtime/core").iterdir(), ROOT / "schema/file_header.h"]:
+        shutil.copy(path, folder)
+    shutil.copy(ROOT / "schema/kpack/abi.h", folder / "kpack")
+    for name in ("kpack.h", "tasks.h", "external.h"):
+        shutil.copy(ROOT / "runtime/include/kpack" / name, folder / "kpack")
+    for name, compiler in COMPILERS.items():
+        command = [*compiler, *CORE_FLAGS, *folder.glob("*.cpp"), "-o", f"{name}.o"]
+        subprocess.run(command, cwd=folder, check=True)
+    return {name: folder / f"{name}.o" for name in COMPILERS}
+
+
+def section_bytes(path, *prefixes):
+    sections = subprocess.check_output(["llvm-size-22", "-A", path], text=True).splitlines()
+    return sum(int(line.split()[1]) for line in sections if line.startswith(prefixes))
+
+
+def symbols(path, *flags):
+    lines = subprocess.check_output(["llvm-nm-22", "-j", *flags, path], text=True).split()
+    return {line for line in lines if not line.endswith(":")}
+
+
+def assert_needs_no_data_or_heap(path):
+    assert section_bytes(path, ".data", ".bss", ".sdata", ".sbss", ".init_array") == 0
+    imports = symbols(path, "-u") - symbols(path, "--defined-only")
+    compiler_routines = {name for name in imports if name.startswith("__")}
+    assert imports - compiler_routines <= {"memcpy", "memset", "memcmp", "strcmp"}
+    assert not [name for name in compiler_routines if "cxa" in name or "gxx" in name]
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_core_fits_in_10_kib(cores, compiler):
+    code, constants = (section_bytes(cores[compiler], name) for name in (".text", ".rodata"))
+    print(f"{compiler}: {code} bytes of code, {constants} of constants")
+    assert 0 < code + constants <= 10 * 1024
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_core_needs_no_data_or_heap(cores, compiler):
+    assert_needs_no_data_or_heap(cores[compiler])
+
+
+def test_minimal_firmware_links_only_what_it_calls(cores, tmp_path):
+    firmware = tmp_path / "minimal.elf"
+    command = ["arm-none-eabi-gcc", *FLAGS, "-fno-exceptions", "-I", cores["gcc"].parent]
+    command += [ROOT / "tests/firmware/minimal.c", ROOT / "runtime/cross/libc.cpp", cores["gcc"]]
+    command += ["-lgcc", "-Wl,--gc-sections,-e,main,--defsym,slot=0x10000", "-o", firmware]
+    subprocess.run(command, check=True)
+    flash = section_bytes(firmware, ".text", ".rodata", ".ARM.exidx", ".data")
+    print(f"minimal firmware: {flash} bytes")
+    assert 0 < flash <= 8 * 1024
+    assert "kpack_resize" not in symbols(firmware)
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "runtime/cross").glob("*.ini")), ids=lambda p: p.stem
+)
+def test_meson_cross_builds_the_core_alone(tmp_path, path):
+    options = ["-Dcompiler=false", "-Dwerror=true", "--cross-file", path]
+    subprocess.run(["meson", "setup", tmp_path, ROOT, *options], check=True)
+    subprocess.run(["ninja", "-C", tmp_path], check=True)
+    library = tmp_path / "runtime/libkpack.a"
+    assert_needs_no_data_or_heap(library)
+    assert {"kpack_open", "kpack_run"} <= symbols(library, "--defined-only")
+    headers = subprocess.check_output(["llvm-objdump-22", "-f", library], text=True)
+    assert ("elf32-littleriscv" if path.stem.startswith("rv") else "elf32-littlearm") in headers
+
+
+def test_launch_costs_few_instructions_and_no_memory(tmp_path):
+    def measure(launches):
+        nodes = [node("CumSum", f"t{i} axis", f"t{i + 1}") for i in range(launches)]
+        source = model(nodes, {"t0": np.int32([1, 2])}, f"t{launches}", {"axis": np.int32(0)})
+        pack = Pack(tmp_path, source, "--target", "cortex-m4")
+        assert len(pack.variant()["kernels"]) == launches
+        return json.loads(kpack("bench", pack.path, "--emulate", "--json"))
+
+    few, many = measure(2), measure(22)
+    each = (many["instructions"] - few["instructions"]) / 20
+    print(f"{each} instructions for each launch, {few['context_bytes']} bytes of context")
+    assert each < 350
+    assert many["context_bytes"] == few["context_bytes"] <= 160
+
+
+def test_32_bit_core_divides_and_prints_64_bit_dims(tmp_path):
+    nodes = [node("Slice", "x start end axis step")]
+    constants = {"start": [0], "end": [2**62], "axis": [0], "step": [3]}
+    source = model(nodes, {"x": (np.int8, ["n", 0])}, constants=constants)
+    pack = Pack(tmp_path, source, "--target", "cortex-m4", "--dim", f"n=1..{2**41}")
+    (y,) = pack.run(np.empty([2**40, 0], np.int8), flags=["--emulate"])
+    assert y.shape == (len(range(0, 2**40, 3)), 0)
+    with pytest.raises(Refused, match=f"is {2**42}, outside its range 1..{2**41}"):
+        pack.run(np.empty([2**42, 0], np.int8), flags=["--emulate"])
