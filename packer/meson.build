@@ -17,7 +17,7 @@ foreach name : ['lldELF', 'lldCommon']
 endforeach
 
 packer_deps = [schema_dep, lld, llvm, dependency('threads')]
-foreach name : ['fmt', 'nlohmann_json', 'zlib', 'libzstd']
+foreach name : ['fmt', 'nlohmann_json', 'zlib', 'libzstd', 'libsodium']
   packer_deps += dependency(name)
 endforeach
 packer = static_library(
@@ -28,10 +28,13 @@ packer = static_library(
   'files.cpp',
   'flat_image.cpp',
   'json_reader.cpp',
+  'keys.cpp',
+  'pack_linker.cpp',
   'pack_object.cpp',
   'pack_reader.cpp',
   'pack_writer.cpp',
   'prebuilt_kernel.cpp',
+  'signing.cpp',
   'tbe_import.cpp',
   'tbe_metadata.cpp',
   dependencies: packer_deps,

@@ -10,10 +10,12 @@
 namespace kpack {
 
 uint32_t PackWriter::add_segment(schema::SegmentKind kind, std::vector<std::byte> bytes) {
-  for (uint32_t i = 0; kind == schema::SegmentKind::vendor && i < segments_.size(); ++i) {
-    if (index_.segments[i].kind() == kind && segments_[i] == bytes) return i;
+  const uint32_t checksum = schema::checksum(bytes.data(), bytes.size());
+  for (uint32_t i = 0; i < segments_.size(); ++i) {
+    const schema::Segment& known = index_.segments[i];
+    if (known.checksum() == checksum && known.kind() == kind && segments_[i] == bytes) return i;
   }
-  index_.segments.emplace_back(0, bytes.size(), schema::checksum(bytes.data(), bytes.size()), kind);
+  index_.segments.emplace_back(0, bytes.size(), checksum, kind);
   segments_.push_back(std::move(bytes));
   return static_cast<uint32_t>(segments_.size() - 1);
 }

@@ -11,8 +11,11 @@ void add_bench(CLI::App& program);
 void add_compile(CLI::App& program);
 void add_extract(CLI::App& program);
 void add_inspect(CLI::App& program);
+void add_keygen(CLI::App& program);
+void add_link(CLI::App& program);
 void add_ops(CLI::App& program);
 void add_run(CLI::App& program);
+void add_sign(CLI::App& program);
 void add_targets(CLI::App& program);
 void add_verify(CLI::App& program);
 

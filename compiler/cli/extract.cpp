@@ -38,8 +38,7 @@ std::map<std::string, Bytes> find_files(const schema::IndexT& index, Bytes pack,
 
 void run(const Arguments& arguments) {
   const runtime::Pack pack(arguments.pack);
-  const kpack_pack* opened = kpack_module_pack(pack.module());
-  const Bytes bytes(reinterpret_cast<const std::byte*>(opened->bytes), kpack_pack_size(opened));
+  const Bytes bytes = contents_of(pack);
   const schema::IndexT index = read_index(bytes);
   for (const auto& [name, contents] : find_files(index, bytes, arguments.entry)) {
     std::filesystem::create_directories(arguments.folder);

@@ -5,8 +5,18 @@
 
 namespace kpack::cli {
 
+inline void add_key_option(CLI::App& command, std::optional<std::string>& key) {
+  // Bound directly, an empty value, as from an unset variable, would mean that no key was given.
+  command
+      .add_option_function<std::string>(
+          "--key", [&key](const std::string& path) { key = path; },
+          "Refuse the pack unless this public key signed it")
+      ->type_name("PUBLIC");
+}
+
 inline void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("pack", options.pack, "The pack")->required();
+  add_key_option(command, options.key);
   command.add_option("--entry", options.entry, "The entry, if there are several");
   command
       .add_option("--input", options.inputs, "A .npy or .pb file; in the entry's order if unnamed")

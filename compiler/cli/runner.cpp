@@ -7,6 +7,8 @@
 
 #include "compiler/frontend/tensor_file.h"
 #include "kpack/ascend.hpp"
+#include "kpack/ed25519.h"
+#include "packer/keys.h"
 
 namespace kpack::cli {
 namespace {
@@ -42,9 +44,20 @@ Array sample_input(const kpack_tensor_info& info) {
 
 }  // namespace
 
-runtime::Pack open_verified(const RunOptions& options) {
-  runtime::Pack pack(options.pack);
+runtime::Pack open_verified(const std::string& path, const std::optional<std::string>& key) {
+  runtime::Pack pack = key ? runtime::Pack(path, kpack_trust_key(read_public_key(*key).data()))
+                           : runtime::Pack(path);
   pack.verify();
+  return pack;
+}
+
+Bytes contents_of(const runtime::Pack& pack) {
+  const kpack_pack* opened = kpack_module_pack(pack.module());
+  return {reinterpret_cast<const std::byte*>(opened->bytes), kpack_pack_size(opened)};
+}
+
+runtime::Pack open_verified(const RunOptions& options) {
+  runtime::Pack pack = open_verified(options.pack, options.key);
   check_entry(pack.entries(), options.entry);
   return pack;
 }

@@ -5,6 +5,7 @@
 #include "compiler/ir/array.h"
 #include "kpack/session.hpp"
 #include "packer/error.h"
+#include "packer/files.h"
 
 namespace kpack::cli {
 
@@ -18,6 +19,13 @@ decltype(auto) about(const std::string& pack, Action&& action) {
   }
 }
 
+/// Opens a pack and checks every byte. Given a public key's file, it also checks the signature.
+runtime::Pack open_verified(const std::string& path,
+                            const std::optional<std::string>& key = std::nullopt);
+
+/// They live as long as the pack.
+Bytes contents_of(const runtime::Pack& pack);
+
 /// What `run` and `bench` both take.
 struct RunOptions {
   std::string pack;
@@ -26,6 +34,7 @@ struct RunOptions {
   unsigned threads = 1;
   std::string device;
   bool emulates = false;
+  std::optional<std::string> key = std::nullopt;
 };
 
 /// Also checks that the options name an entry, if they must.
