@@ -9,6 +9,7 @@ ascend.kpack   an Add of float32 [2, 5] for Ascend310, whose TBE binary is one i
 """
 
 import base64
+import re
 import shutil
 import subprocess
 
@@ -31,8 +32,9 @@ class KeptPack(Pack):
     [
         (["cc", "-std=c11"], "program.c", ["libkpack.a"]),
         (["c++", "-std=c++20"], "program.cpp", ["libkpack-cpp.a", "libkpack.a"]),
+        (["c++", "-std=c++20", f"-Wl,-rpath,{BUILD}/runtime"], "program.cpp", ["libkpack-cpp.so"]),
     ],
-    ids=["c", "c++"],
+    ids=["c", "c++", "shared"],
 )
 def test_program_builds_and_trusts_only_its_key(tmp_path, compiler, source, libraries):
     command = [*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", HERE / source]
@@ -48,6 +50,15 @@ def test_program_builds_and_trusts_only_its_key(tmp_path, compiler, source, libr
     assert output("ops.kpack", key) == "2 4 6 8\n6 15\n0.5 1 1.5 2\n"
     assert output("ops.kpack", key[::-1]) == "the pack was altered, or signed with another key\n"
     assert output("control.kpack", key) == "the pack is not signed\n"
+
+
+def test_shared_library_exports_only_names_from_the_public_headers():
+    headers = "".join(path.read_text() for path in (ROOT / "runtime/include/kpack").iterdir())
+    public = re.findall(r"(?:class|struct) (\w+) [:{]", headers) + re.findall(r"(\w+)\(", headers)
+    command = ["nm", "-DCj", "--defined-only", BUILD / "runtime/libkpack-cpp.so"]
+    exports = subprocess.check_output(command, text=True).splitlines()
+    names = {re.match(r"(?:[\w ]+ for )?(?:kpack::runtime::)?(\w+)", line)[1] for line in exports}
+    assert {"kpack_open", "Session", "ascend_device"} <= names <= set(public)
 
 
 @pytest.mark.parametrize("flags", [[], ["--emulate"]], ids=["host", "emulated"])

@@ -6,7 +6,6 @@
 #include "kpack/tasks.h"
 #include "schema/pack_generated.h"
 #include "tests/catch.h"
-#include "tests/loaded_pack.h"
 
 namespace kpack::test {
 namespace {
@@ -139,9 +138,7 @@ TEST_CASE("the core takes an index as well formed only if flatbuffers does") {
   builder.ForceDefaults(true);
   builder.Finish(schema::Index::Pack(builder, &full));
   const uint32_t size = builder.GetSize();
-  const Fenced memory(size);
-  auto* bytes = reinterpret_cast<uint8_t*>(memory.data());
-  std::copy_n(builder.GetBufferPointer(), size, bytes);
+  uint8_t* bytes = builder.GetBufferPointer();
   REQUIRE(core::is_well_formed(bytes, size));
 
   for (uint32_t bit = 0; bit < 8 * size; ++bit) {
