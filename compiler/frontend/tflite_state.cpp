@@ -13,21 +13,11 @@ std::vector<size_t> updated_inputs(const Node& node) {
   return node.type == "SVDF" ? std::vector<size_t>{4} : std::vector<size_t>{};
 }
 
-/// All zeros, or what stands for zero.
-Array reset_value(const TensorSpec& spec) {
-  if (spec.dtype == DType::none) throw Error("the type {} is not supported", spec.foreign_type);
-  std::vector<int64_t> dims;
-  for (const DimSpec& dim : spec.shape.value()) dims.push_back(dim.low);
-  const Array values(spec.dtype, dims);
-  if (spec.dtype == DType::int8)
-    std::ranges::fill(values.bytes(), static_cast<std::byte>(spec.quantization.zero_points[0]));
-  return values;
-}
-
 /// The tensors that hold a variable before a run, and so far.
 struct Variable {
   std::string before;
   std::string after;
+  bool has_first_value;
 };
 
 class Resolver {
@@ -38,8 +28,10 @@ class Resolver {
   void run() {
     for (Node& node : std::exchange(graph_.nodes, {})) within(node.label, [&] { resolve(node); });
     for (std::string& output : graph_.outputs) output = latest(output);
-    for (const auto& [before, after] : variables_)
+    for (const auto& [before, after, has_first_value] : variables_) {
+      if (!has_first_value) within(before, [&] { reset(before); });
       add_node("ASSIGN_VARIABLE", before, {before, after}, {});
+    }
   }
 
  private:
@@ -61,7 +53,8 @@ class Resolver {
       copy(node.label, resource(node, result).after, result);
     } else if (type == "CALL_ONCE") {
       for (Variable& variable : variables_) {
-        graph_.constants.erase(variable.before);
+        if (variable.after == variable.before) continue;
+        variable.has_first_value = true;
         copy(node.label, std::exchange(variable.after, variable.before), variable.before);
       }
     } else {
@@ -83,6 +76,17 @@ class Resolver {
 
   void copy(const std::string& label, const std::string& from, const std::string& to) {
     add_node("RESHAPE", label, {from}, {to});
+  }
+
+  /// Fills it with what stands for zero.
+  void reset(const std::string& variable) {
+    TensorSpec zero = graph_.declared.at(variable);
+    if (zero.dtype == DType::none) throw Error("the type {} is not supported", zero.foreign_type);
+    const int64_t value = zero.dtype == DType::int8 ? zero.quantization.zero_points[0] : 0;
+    zero.shape.emplace();
+    const std::string& name = declare_distinct(graph_, zero).name;
+    graph_.constants[name] = Array::of(zero.dtype, std::vector{value}).reshaped({});
+    add_node("BROADCAST_TO", variable, {name}, {variable});
   }
 
   void thread_through(Node& node) {
@@ -120,8 +124,7 @@ class Resolver {
     const auto [known, is_new] = positions_.try_emplace(key, variables_.size());
     if (is_new) {
       const std::string name = first_tensor();
-      graph_.constants.try_emplace(name, reset_value(graph_.declared.at(name)));
-      variables_.push_back({name, name});
+      variables_.push_back({name, name, graph_.constants.contains(name)});
     }
     return variables_[known->second];
   }

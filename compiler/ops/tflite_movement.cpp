@@ -133,7 +133,7 @@ void add_shape_ops(OpTable& table) {
     table.tflite(name, "input:any shape:index?",
                  [](const Call& op) { return reshape(op[0], declared_shape(op)); });
   }
-  table.tflite("BROADCAST_TO", "input:any shape:index",
+  table.tflite("BROADCAST_TO", "input:any shape:index?",
                [](const Call& op) { return broadcast_to(op[0], declared_shape(op)); });
   table.tflite("FILL", "dims:index value:any", [](const Call& op) {
     return fill(op[1].dtype(), op.output_shape(op.values(0)), op.scalar(1));

@@ -138,6 +138,12 @@ def test_constant_size(tmp_path):
     refused(message, saved(tmp_path, model(nodes, constants={"n": [2 * GIB + 1]})))
 
 
+def test_large_variable_takes_no_memory_to_refuse(tmp_path):
+    x, state = Tensor(np.float32, [2]), Tensor(np.float32, values=np.broadcast_to(X[0], GIB - 1))
+    state.is_variable = True
+    refused("must be equal or 1", write_model(tmp_path / "a.tflite", "ADD", [x, state], [x], "Add"))
+
+
 def test_large_constant_is_left_for_the_run_to_compute(tmp_path):
     nodes = [node("Range", "start limit step", "w"), node("Add", "x w")]
     ends = dict(zip(("start", "limit", "step"), np.float32([0, GIB, 1]), strict=True))
