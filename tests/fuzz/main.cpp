@@ -12,9 +12,10 @@ namespace {
 using Target = void (*)(const std::string&);
 
 const std::map<std::string, Target> targets = {
-    {"json", kpack::fuzz::read_json}, {"kop", kpack::fuzz::read_kop},
-    {"npy", kpack::fuzz::read_npy},   {"onnx", kpack::fuzz::read_onnx},
-    {"tbe", kpack::fuzz::read_tbe},   {"tflite", kpack::fuzz::read_tflite}};
+    {"json", kpack::fuzz::read_json},    {"kop", kpack::fuzz::read_kop},
+    {"npy", kpack::fuzz::read_npy},      {"onnx", kpack::fuzz::read_onnx},
+    {"pack", kpack::fuzz::load_pack},    {"tbe", kpack::fuzz::read_tbe},
+    {"tflite", kpack::fuzz::read_tflite}};
 
 Target chosen = nullptr;
 

@@ -25,12 +25,20 @@ readers = static_library(
   override_options: ['optimization=0', 'unity=on', 'unity_size=8'],
 )
 
+loader = static_library(
+  'fuzzed-loader',
+  core_sources, host_sources,
+  include_directories: [source_root, public_includes],
+  cpp_args: fuzz_args,
+  override_options: ['optimization=0', 'unity=on', 'unity_size=32'],
+)
+
 executable(
   'fuzz',
-  'main.cpp', 'readers.cpp',
+  'main.cpp', 'pack.cpp', 'readers.cpp',
   cpp_args: fuzz_args,
   link_args: sanitizers,
-  link_whole: readers,
+  link_whole: [readers, loader],
   dependencies: compiler_dep,
   override_options: ['optimization=0'],
 )

@@ -23,6 +23,7 @@ const ScratchFolder& folder() {
 /// write_file slows down with each call: LLVM never shortens its list of files to remove on a
 /// signal.
 std::string overwrite(std::string_view name, std::string_view contents) {
+  std::filesystem::remove(folder().path(name));  // Truncating it would wait for the disk.
   std::ofstream(folder().path(name), std::ios::binary) << contents;
   return folder().path(name);
 }

@@ -18,4 +18,8 @@ void read_npy(const std::string& bytes);
 /// word DIGEST in the metadata stands for the binary's SHA-256.
 void read_tbe(const std::string& bytes);
 
+/// Three int64s to use as dims, then a pack, whose checksums are put right. This opens it, runs its
+/// dim programs and generates its tasks, but never runs its code.
+void load_pack(const std::string& bytes);
+
 }  // namespace kpack::fuzz

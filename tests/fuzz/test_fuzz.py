@@ -14,7 +14,7 @@ from ascend.tbe_fixtures import elf, write_kernel, write_mix_kernel
 from conformance.test_tflite import CASES
 from conformance.test_tflite_state import MODELS
 from conformance.tflite_models import write_model
-from harness import BUILD, ROOT, described, sample, single_op
+from harness import BUILD, ROOT, Pack, described, graph, model, node, sample, single_op
 
 SECONDS = os.environ.get("KPACK_FUZZ_SECONDS")
 RUNS = 3000
@@ -72,11 +72,34 @@ def tbe_seeds(folder):
         yield bytes([use]) + text + b"\0" + (folder / name).with_suffix(".o").read_bytes()
 
 
+def pack_seeds(folder):
+    """Between them they have guards, late dims, loops, events, attributes and a TBE kernel."""
+    rows, x = {"x": (np.float32, ["n", 2]), "z": (np.float32, ["m", 2])}, sample(4)
+    body = graph(
+        [node("Identity", "c", "d"), node("Add", "a a", "b")],
+        {"i": np.int64(0), "c": np.bool_(1), "a": x},
+        "d b",
+    )
+    joined = [node("Relu", "x", "a"), node("Exp", "z", "b"), node("Concat", "a b", axis=0)]
+    vendor = single_op("Add", [x, x], [x]) | {"tbe": write_kernel(folder, "add")}
+    for source, *flags in [
+        [model([node("Add", "x z")], rows), "--dim", "n=1..9"],
+        [model([node("NonZero", "x", "t"), node("Neg", "t")], rows)],
+        [model([node("Loop", "n _ x", body=body)], {"n": np.int64(0), "x": x})],
+        [model(joined, rows, "y a x"), "--streams", 2],
+        [[single_op("Own", [x], [x], k=[1, 2], gain=0.5, mode="a")], "--external", "Own"],
+        [[vendor], "--target", "ascend:Ascend310"],
+    ]:
+        pack = Pack(folder, source, "--target", "x86-64-v2", *flags)
+        yield np.int64([3, 3, 1]).tobytes() + pack.path.read_bytes()
+
+
 SEEDS = {
     "json": json_seeds,
     "kop": kop_seeds,
     "npy": npy_seeds,
     "onnx": onnx_seeds,
+    "pack": pack_seeds,
     "tbe": tbe_seeds,
     "tflite": tflite_seeds,
 }
