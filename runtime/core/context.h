@@ -12,12 +12,13 @@ struct Buffer {
 
 /// A context numbers its buffers. The entry's inputs, then its outputs, follow these.
 enum BufferNumber : uint8_t {
-  arena_buffer = Tensor::arena - Tensor::arena,
-  constants_buffer = Tensor::constants - Tensor::arena,
-  slots_buffer = Tensor::slots - Tensor::arena,
-  host_arena_buffer = Tensor::host_arena - Tensor::arena,
+  arena_buffer,
+  constants_buffer,
+  slots_buffer,
+  host_arena_buffer,
   first_input_buffer,
 };
+static_assert(Tensor::host_arena - Tensor::arena == host_arena_buffer, "in the order of `Space`");
 
 }  // namespace kpack::core
 

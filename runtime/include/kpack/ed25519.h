@@ -17,6 +17,7 @@ static inline int kpack_check_ed25519(void* key, const uint8_t* signature, const
 
 /* Hooks with which only a pack that is signed with this key opens. The key must outlive them. */
 static inline kpack_hooks kpack_trust_key(const uint8_t key[KPACK_PUBLIC_KEY_BYTES]) {
+  /* NOLINTNEXTLINE(modernize-use-nullptr): this is C too. */
   const kpack_hooks hooks = {(void*)key, kpack_check_ed25519, NULL, {0}};
   return hooks;
 }
