@@ -108,6 +108,15 @@ def test_lstm_with_int8_weights_and_float_activations_matches(tmp_path, asymmetr
     assert_close(Pack(tmp_path, path).run(x), litert(path, x))
 
 
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m4", "rv32imac"])
+@pytest.mark.parametrize("name", ["lstm-int8", "lstm-16x8"])
+def test_lstm_gives_the_same_bytes_on_an_emulated_microcontroller(tmp_path, name, target):
+    x = MODELS[name](path := tmp_path / "model.tflite").values
+    assert_close(
+        Pack(tmp_path, path, "--target", target).run(x, flags=["--emulate"]), micro(path, x)
+    )
+
+
 @pytest.mark.parametrize(
     ("position", "tensor", "message"),
     [
