@@ -135,6 +135,21 @@ Value* Arithmetic::integer_division(Op op, bool is_signed, Value* a, Value* b) c
                           ir_.CreateSelect(by_minus_one, ir_.CreateNeg(a), quotient));
 }
 
+Value* Arithmetic::fixed_point(Op op, Value* a, Value* b) const {
+  const auto number = [](const Value* like, uint64_t value) {
+    return ConstantInt::get(like->getType(), value);
+  };
+  if (op == Op::scale_down) {
+    // The count is out of range only in a lane that is not used.
+    Value* twice = ir_.CreateFreeze(ir_.CreateAShr(a, ir_.CreateNot(b)));
+    return ir_.CreateAShr(ir_.CreateAdd(twice, number(a, 1)), 1);
+  }
+  llvm::Type* wide = a->getType()->getWithNewBitWidth(64);
+  Value* product = ir_.CreateMul(ir_.CreateSExt(a, wide), ir_.CreateSExt(b, wide));
+  return ir_.CreateTrunc(ir_.CreateAShr(ir_.CreateAdd(product, number(product, 1 << 30)), 31),
+                         a->getType());
+}
+
 Value* Arithmetic::integer_binary(Op op, bool is_signed, Value* a, Value* b) const {
   const auto last_bit = [&] {
     return ConstantInt::get(a->getType(), a->getType()->getScalarSizeInBits() - 1);
@@ -161,6 +176,8 @@ Value* Arithmetic::integer_binary(Op op, bool is_signed, Value* a, Value* b) con
       return is_signed
                  ? ir_.CreateAShr(a, ir_.CreateBinaryIntrinsic(Intrinsic::umin, b, last_bit()))
                  : or_zero(ir_.CreateLShr(a, b));
+    case Op::multiply_fraction:
+    case Op::scale_down: return fixed_point(op, a, b);
     case Op::equal: return ir_.CreateICmpEQ(a, b);
     case Op::less: return is_signed ? ir_.CreateICmpSLT(a, b) : ir_.CreateICmpULT(a, b);
     case Op::less_equal: return is_signed ? ir_.CreateICmpSLE(a, b) : ir_.CreateICmpULE(a, b);

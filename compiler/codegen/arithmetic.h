@@ -34,6 +34,7 @@ class Arithmetic {
   llvm::Value* real_extremum(Op op, llvm::Value* a, llvm::Value* b) const;
 
   llvm::Value* integer_binary(Op op, bool is_signed, llvm::Value* a, llvm::Value* b) const;
+  llvm::Value* fixed_point(Op op, llvm::Value* a, llvm::Value* b) const;
   llvm::Value* integer_division(Op op, bool is_signed, llvm::Value* a, llvm::Value* b) const;
 
   llvm::IRBuilder<>& ir_;

@@ -17,6 +17,8 @@ ExprEmitter::ExprEmitter(llvm::IRBuilder<>& builder, const Kernel& kernel, const
       target_(target),
       status_(builder.CreateAlloca(builder.getInt32Ty())) {
   ir_.CreateStore(ir_.getInt32(0), status_);
+  if (target.dot.has_scalar_sums)
+    visit(kernel.body, [&](const Expr& x) { splits_registers_ |= x.is(Op::dot); });
 }
 
 void ExprEmitter::start_statement() {
@@ -145,6 +147,32 @@ Value* ExprEmitter::register_of(const Tensor& local) {
   return address;
 }
 
+Value* ExprEmitter::read_register(const Tensor& local) {
+  const auto lanes = static_cast<unsigned>(local.size().constant());
+  llvm::Type* type = arithmetic_.type_of(local.dtype(), static_cast<int>(lanes));
+  if (!splits_registers_ || lanes == 1) return ir_.CreateLoad(type, register_of(local));
+  llvm::Type* element = type->getScalarType();
+  Value* vector = llvm::PoisonValue::get(type);
+  for (unsigned lane = 0; lane < lanes; ++lane) {
+    Value* address = ir_.CreateConstGEP1_32(element, register_of(local), lane);
+    vector = ir_.CreateInsertElement(vector, ir_.CreateLoad(element, address), lane);
+  }
+  return vector;
+}
+
+void ExprEmitter::write_register(const Tensor& local, Value* value) {
+  const auto lanes = static_cast<unsigned>(local.size().constant());
+  value = arithmetic_.splat(value, static_cast<int>(lanes));
+  if (!splits_registers_ || lanes == 1) {
+    ir_.CreateStore(value, register_of(local));
+    return;
+  }
+  for (unsigned lane = 0; lane < lanes; ++lane) {
+    Value* element = ir_.CreateExtractElement(value, lane);
+    ir_.CreateStore(element, ir_.CreateConstGEP1_32(element->getType(), register_of(local), lane));
+  }
+}
+
 Strip ExprEmitter::strip_of(const Expr& load, bool may_overread) {
   const Dim position = position_of(load);
   const Var lane = lane_of(position.vars());
@@ -179,11 +207,7 @@ Strip ExprEmitter::strip_of(const Expr& load, bool may_overread) {
 
 Value* ExprEmitter::emit_load(const Expr& load) {
   const Tensor tensor = tensor_of(load);
-  if (tensor.as<Local>() != nullptr) {
-    return ir_.CreateLoad(
-        arithmetic_.type_of(tensor.dtype(), static_cast<int>(tensor.size().constant())),
-        register_of(tensor));
-  }
+  if (tensor.as<Local>() != nullptr) return read_register(tensor);
   Strip strip = strip_of(load, true);
   const auto read = [&] { return memory_.load(strip); };
   if (strip.lanes == 1 && mask_ != nullptr) {
@@ -237,7 +261,20 @@ Value* ExprEmitter::emit_across(const Expr& x) {
   return arithmetic_.across(x->combiner, x.dtype(), vector);
 }
 
+/// Packed weights fill whole vectors, so lanes that are not used need no mask.
+Value* ExprEmitter::emit_dot(const Expr& dot, const Expr& sums) {
+  const int lanes = std::max(target_.vector_bytes / 4, 1);
+  Value* result =
+      target_.dot.emit(ir_, {arithmetic_.splat(emit(sums), lanes), strip_of(dot[0], false).address,
+                             strip_of(dot[1], false).address, dot[0].dtype(),
+                             static_cast<unsigned>(dot->value.integer)});
+  return lanes == 1 || lane_of(dot->vars) ? result : ir_.CreateExtractElement(result, uint64_t{0});
+}
+
 Value* ExprEmitter::emit_anew(const Expr& x) {
+  if (x.is(Op::add) && x[0].is(Op::dot) && x[1].is(Op::load) &&
+      tensor_of(x[1]).as<Local>() != nullptr)
+    return emit_dot(x[0], x[1]);
   if (const auto expanded = expand_math(x, target_)) return emit(*expanded);
   switch (x->op) {
     case Op::literal: return arithmetic_.constant(x.dtype(), x->value);
@@ -245,6 +282,7 @@ Value* ExprEmitter::emit_anew(const Expr& x) {
     case Op::when: return emit_when(x);
     case Op::check: return emit_check(x);
     case Op::across: return emit_across(x);
+    case Op::dot: return emit_dot(x, literal(x.dtype(), 0));
     case Op::index:
     case Op::holds: {
       Value* dim = emit(x->dims[0]);
@@ -255,6 +293,12 @@ Value* ExprEmitter::emit_anew(const Expr& x) {
   }
   std::vector<Value*> parts;
   for (const Expr& operand : x->operands) parts.push_back(emit(operand));
+  if ((x.is(Op::multiply_fraction) || x.is(Op::scale_down)) &&
+      target_.emit_fixed_point != nullptr) {
+    const int lanes = std::max(Arithmetic::lanes_of(parts[0]), Arithmetic::lanes_of(parts[1]));
+    for (Value*& part : parts) part = arithmetic_.splat(part, lanes);
+    if (Value* result = target_.emit_fixed_point(ir_, x->op, parts[0], parts[1])) return result;
+  }
   switch (x->op) {
     case Op::cast: return arithmetic_.cast(x[0].dtype(), x.dtype(), parts[0]);
     case Op::bitcast: return arithmetic_.bitcast(x.dtype(), parts[0]);
@@ -281,7 +325,7 @@ void ExprEmitter::load_transposed(const std::vector<Assignment>& assignments) {
   FingerprintSet seen;
   const std::function<void(const Expr&)> find = [&](const Expr& x) {
     const Var lane = lane_of(x->vars);
-    if (!lane || x.is(Op::when) || lane.extent() != lane->lanes ||
+    if (!lane || x.is(Op::when) || x.is(Op::dot) || lane.extent() != lane->lanes ||
         !seen.insert(x->fingerprint).second)
       return;
     if (x.is(Op::load) && estimate(stride_of(position_of(x), lane).value_or(0)) > 2)
@@ -313,8 +357,7 @@ void ExprEmitter::write(const std::vector<Assignment>& assignments) {
   for (const auto& [target, value] : assignments) {
     Value* result = emit(value);
     if (const Tensor tensor = tensor_of(target); tensor.as<Local>() != nullptr) {
-      ir_.CreateStore(arithmetic_.splat(result, static_cast<int>(tensor.size().constant())),
-                      register_of(tensor));
+      write_register(tensor, result);
     } else {
       memory_.store(strip_of(target, false), result);
     }

@@ -37,11 +37,14 @@ class ExprEmitter {
   llvm::Value* emit_when(const Expr& x);
   llvm::Value* emit_check(const Expr& x);
   llvm::Value* emit_across(const Expr& x);
+  llvm::Value* emit_dot(const Expr& dot, const Expr& sums);
   llvm::Value* emit_load(const Expr& load);
   void load_transposed(const std::vector<Assignment>& assignments);
 
   Strip strip_of(const Expr& load, bool may_overread);
   llvm::Value* register_of(const Tensor& local);
+  llvm::Value* read_register(const Tensor& local);
+  void write_register(const Tensor& local, llvm::Value* value);
   /// The lanes that `lane` counts and that the enclosing `when`s let through; null for all.
   llvm::Value* live_lanes(const Var& lane);
   llvm::Value* both(llvm::Value* a, llvm::Value* b);
@@ -56,6 +59,7 @@ class ExprEmitter {
   const Kernel& kernel_;
   const Target& target_;
   llvm::Value* status_;
+  bool splits_registers_ = false;  ///< Into their lanes.
   std::map<const Atom*, llvm::Value*> vars_;
   std::map<Tensor, llvm::Value*> addresses_;
   FingerprintMap<llvm::Value*> values_;

@@ -5,9 +5,32 @@
 #include <string>
 #include <vector>
 
-#include "kpack/abi.h"
+#include "compiler/ir/scalar.h"
+
+namespace llvm {
+class IRBuilderBase;
+class Value;
+}  // namespace llvm
 
 namespace kpack {
+
+struct DotOperands {
+  llvm::Value* sums;     ///< A whole vector of int32.
+  llvm::Value* inputs;   ///< The address of `depth` elements, which all lanes share.
+  llvm::Value* weights;  ///< The address of `depth` int8 for each lane in turn.
+  DType input_type;
+  unsigned depth;
+};
+
+/// An instruction that adds several products of narrow integers to a sum.
+struct Dot {
+  std::vector<int> depths;         ///< How many it can add, most first. Empty if there is none.
+  std::vector<DType> input_types;  ///< What it can multiply by int8 weights, best first.
+  int registers = 0;               ///< For a tile's sums and operands.
+  int operand_registers = 1;       ///< How many of them one operand takes.
+  bool has_scalar_sums = false;    ///< Each lane's sum is in a general register.
+  llvm::Value* (*emit)(llvm::IRBuilderBase& ir, const DotOperands& operands) = nullptr;
+};
 
 /// All that the compiler knows about a processor. Nothing else may depend on a target's name.
 struct Target {
@@ -35,6 +58,11 @@ struct Target {
   bool has_fma = false;
   bool has_lane_masks = false;  ///< Masked loads and stores cost no more than plain ones.
   bool converts_float16 = false;
+
+  Dot dot;
+  /// Emits `multiply_fraction` or `scale_down`, or gives null to have it done in plain arithmetic.
+  llvm::Value* (*emit_fixed_point)(llvm::IRBuilderBase& ir, Op op, llvm::Value* a,
+                                   llvm::Value* b) = nullptr;
 
   /// Independent sums needed to keep the multiply-add units busy: their number times their latency.
   int accumulators_in_flight = 8;

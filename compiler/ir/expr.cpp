@@ -75,9 +75,38 @@ std::optional<Expr> fold_power(const Expr& x, const Expr& exponent) {
   return std::nullopt;
 }
 
+Interval limits_of(DType type) {
+  if (size_of(type) == 8) return {};
+  return {lowest_of(type).integer, highest_of(type).integer};
+}
+
+bool fits(Interval range, DType type) {
+  return size_of(type) < 8 && range.low >= limits_of(type).low &&
+         range.high <= limits_of(type).high;
+}
+
+bool is_with_literal(const Expr& x, Op op) { return x.is(op) && x[1].is(Op::literal); }
+
+/// An integer plus a literal. A zero point that one op adds, and the next takes off, cancels.
+std::optional<Expr> fold_offset(const Expr& a, const Expr& offset) {
+  if (is_with_literal(a, Op::add)) return a[0] + (a[1] + offset);
+  if (!is_with_literal(a, Op::minimum) || !is_with_literal(a[0], Op::maximum)) return std::nullopt;
+  const Expr& sum = a[0][0];
+  if (!is_with_literal(sum, Op::add) || !(sum[1] + offset).is_value(0)) return std::nullopt;
+  const bool cannot_wrap = fits(range_of(sum[0]) + range_of(sum[1]), a.dtype()) &&
+                           fits(range_of(a[0][1]) + range_of(offset), a.dtype()) &&
+                           fits(range_of(a[1]) + range_of(offset), a.dtype());
+  if (!cannot_wrap) return std::nullopt;
+  return clamp(sum[0], a[0][1] + offset, a[1] + offset);
+}
+
 /// Only what holds for every value, NaN and the infinities included.
 std::optional<Expr> fold_literal_right(Op op, const Expr& a, const Expr& b) {
   const bool exact = !is_float(a.dtype());
+  if (is_signed(a.dtype()) && !b.is_value(0)) {
+    if (op == Op::add) return fold_offset(a, b);
+    if (op == Op::subtract) return a + -b;
+  }
   switch (op) {
     case Op::add:
     case Op::subtract:
@@ -176,6 +205,9 @@ Expr cast(DType type, const Expr& x) {
   if (x.dtype() == type) return x;
   if (x.is(Op::literal)) return {type, convert(Op::cast, x.dtype(), type, x->value)};
   if (x.is(Op::cast) && is_lossless(x[0].dtype(), x.dtype()) && x[0].dtype() == type) return x[0];
+  if (x.is(Op::cast) && is_integer(x.dtype()) && is_signed(x[0].dtype()) &&
+      fits(range_of(x[0]), x.dtype()))
+    return cast(type, x[0]);
   // Exporters pass shapes through int32, and trust them to fit.
   if (const auto dim = as_dim(x); dim && (type == DType::int32 || type == DType::int64)) {
     return make(Op::index, type, *dim);
@@ -247,6 +279,15 @@ Expr check(const Expr& condition, std::string message) {
   return finish(std::move(node));
 }
 
+Expr dot(const Expr& inputs, const Expr& weights, int64_t depth) {
+  ExprNode node;
+  node.op = Op::dot;
+  node.dtype = DType::int32;
+  node.operands = {inputs, weights};
+  node.value = {depth};
+  return finish(std::move(node));
+}
+
 Expr holds(const Dim& at_least_zero) {
   if (proves(at_least_zero)) return truth(true);
   if (at_least_zero.is_constant() || proves(-at_least_zero - 1)) return truth(false);
@@ -301,6 +342,22 @@ Dim to_dim(const Expr& x) {
   atom->reads_data = true;
   atom->fingerprint = Fingerprint(wide->fingerprint).add(0);
   return Dim(std::move(atom));
+}
+
+Interval range_of(const Expr& x) {
+  const Interval whole = limits_of(x.dtype());
+  if (size_of(x.dtype()) == 8) return whole;
+  if (x.is(Op::literal)) return {x->value.integer, x->value.integer};
+  if (x.is(Op::scale_down)) return {-(1 << 30), 1 << 30};
+  Interval range = whole;
+  if (x.is(Op::cast) && is_integer(x[0].dtype())) range = range_of(x[0]);
+  if (is_with_literal(x, Op::add)) range = range_of(x[0]) + range_of(x[1]);
+  if (is_with_literal(x, Op::minimum) || is_with_literal(x, Op::maximum)) {
+    const auto limited = [&](int64_t end) { return apply(x->op, x.dtype(), {end}, x[1]->value); };
+    range = range_of(x[0]);
+    range = {limited(range.low).integer, limited(range.high).integer};
+  }
+  return fits(range, x.dtype()) ? range : whole;
 }
 
 std::vector<Expr> conjuncts(const Expr& condition) {

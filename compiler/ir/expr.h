@@ -45,7 +45,7 @@ struct ExprNode {
   Op op = Op::literal;
   DType dtype = DType::none;
   std::vector<Expr> operands;
-  Scalar value;                              ///< literal
+  Scalar value;                              ///< literal; the depth of a dot
   std::vector<Dim> dims;                     ///< index, holds; the indices of a load
   std::shared_ptr<const TensorNode> tensor;  ///< load
   Op combiner = Op::add;                     ///< reduce, across
@@ -80,6 +80,9 @@ Expr when(const Expr& condition, Expr then, Expr otherwise);
 Expr check(const Expr& condition, std::string message);
 Expr holds(const Dim& at_least_zero);
 
+/// An int32. `depth` elements from each of two loads take part.
+Expr dot(const Expr& inputs, const Expr& weights, int64_t depth);
+
 /// `combiner` is add, multiply, minimum or maximum.
 Expr reduce(Op combiner, std::vector<Var> vars, const Expr& body);
 Expr across(Op combiner, const Var& lane, const Expr& vector);
@@ -87,6 +90,9 @@ Expr identity_of(Op combiner, DType type);
 
 /// An integer expression as an index. Nothing is known about the range of one that reads data.
 Dim to_dim(const Expr& x);
+
+/// Bounds on an integer expression, from its type and its last few operations.
+Interval range_of(const Expr& x);
 
 /// The parts of `a && b && ...`.
 std::vector<Expr> conjuncts(const Expr& condition);

@@ -9,11 +9,13 @@ namespace {
 
 std::string_view name_of(Op op) {
   constexpr std::string_view names[] = {
-      "literal", "index", "holds",  "load", "cast",  "bitcast", "negate", "abs",  "sqrt",
-      "floor",   "ceil",  "round",  "exp",  "expm1", "log",     "log1p",  "tanh", "erf",
-      "sin",     "cos",   "atan",   "+",    "-",     "*",       "/",      "%",    "min",
-      "max",     "pow",   "&",      "|",    "^",     "<<",      ">>",     "==",   "<",
-      "<=",      "fma",   "select", "when", "check", "reduce",  "across"};
+      "literal",    "index", "holds",  "load",  "cast",  "bitcast", "negate",
+      "abs",        "sqrt",  "floor",  "ceil",  "round", "exp",     "expm1",
+      "log",        "log1p", "tanh",   "erf",   "sin",   "cos",     "atan",
+      "+",          "-",     "*",      "/",     "%",     "min",     "max",
+      "pow",        "&",     "|",      "^",     "<<",    ">>",      "multiply_fraction",
+      "scale_down", "==",    "<",      "<=",    "fma",   "select",  "when",
+      "check",      "dot",   "reduce", "across"};
   static_assert(std::size(names) == static_cast<size_t>(Op::across) + 1);
   return names[static_cast<size_t>(op)];
 }
@@ -87,6 +89,7 @@ std::string Printer::print_node(const Expr& x) {
     case Op::across:
       for (const Var& var : x->bound) parts.push_back(print(*var.get()));
       return fmt::format("{}<{}>({})", name, name_of(x->combiner), fmt::join(parts, ", "));
+    case Op::dot: return fmt::format("dot<{}>({}, {})", x->value.integer, parts[0], parts[1]);
     case Op::check: return fmt::format("check({}, \"{}\")", parts[0], x->message);
     default:
       if (name.size() <= 2) return fmt::format("({} {} {})", parts[0], name, parts[1]);

@@ -51,6 +51,7 @@ Expr rebuild(const Expr& x, const std::vector<Expr>& parts, const Index& dims) {
     case Op::select: return select(parts[0], parts[1], parts[2]);
     case Op::when: return when(parts[0], parts[1], parts[2]);
     case Op::check: return check(parts[0], x->message);
+    case Op::dot: return dot(parts[0], parts[1], x->value.integer);
     case Op::reduce: return reduce(x->combiner, x->bound, parts[0]);
     case Op::across: return across(x->combiner, x->bound[0], parts[0]);
     default: return parts.size() == 1 ? unary(x->op, parts[0]) : binary(x->op, parts[0], parts[1]);

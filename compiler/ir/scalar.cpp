@@ -125,6 +125,8 @@ uint64_t apply_integer(Op op, DType type, int64_t x, int64_t y) {
     case Op::shift_left: return shifts_out ? 0 : a << b;
     case Op::shift_right:
       return sign ? static_cast<uint64_t>(x >> (shifts_out ? 63 : b)) : shifts_out ? 0 : a >> b;
+    case Op::multiply_fraction: return static_cast<uint64_t>((x * y + (1 << 30)) >> 31);
+    case Op::scale_down: return static_cast<uint64_t>(((x >> (~y & 31)) + 1) >> 1);
     default: throw std::logic_error("not an operation on integers");
   }
 }

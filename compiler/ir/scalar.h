@@ -45,6 +45,8 @@ enum class Op : uint8_t {
   bit_xor,
   shift_left,  ///< A count past the width shifts everything out.
   shift_right,
+  multiply_fraction,  ///< a * b / 2^31 on int32, for b in [2^30, 2^31). Ties round up.
+  scale_down,         ///< a * 2^b on int32, for b in [-31, -1]. Ties round up.
   equal,
   less,
   less_equal,
@@ -53,6 +55,7 @@ enum class Op : uint8_t {
   select,  ///< Evaluates both sides.
   when,    ///< A select that evaluates only the side it takes, so that it can guard a load.
   check,   ///< Its condition; the run fails with a message if that is ever false.
+  dot,     ///< Sums the products of neighbouring elements, starting at two loads.
   reduce,
   across,  ///< Reduces the lanes of a vector.
 };

@@ -49,7 +49,17 @@ Expr rounding_shift(const Expr& x, const Expr& bits) {
   return (x >> bits) + cast(word, (x & mask) > (mask >> 1) - (x >> 31));
 }
 
+Expr rescale_down(const Expr& x, const Expr& significand, const Expr& shift, bool drops_negatives) {
+  const Expr product = binary(Op::multiply_fraction, x, significand);
+  return binary(Op::scale_down, drops_negatives ? product : product + (product >> 31), shift);
+}
+
 Expr rescale(const Expr& x, const Expr& significand, const Expr& shift) {
+  if (x.dtype() == word && significand.is(Op::literal) && shift.is(Op::literal) &&
+      range_of(significand).low >= 1 << 30) {
+    return range_of(shift).low < 0 ? rescale_down(x, significand, shift, false)
+                                   : binary(Op::multiply_fraction, x << shift, significand);
+  }
   if (x.dtype() == word)
     return rounding_shift(fixed_multiply(x << max(shift, 0), significand), max(-shift, 0));
   const Expr bits = 15 - wide(shift);

@@ -24,6 +24,10 @@ Expr rounding_shift(const Expr& x, const Expr& bits);
 Expr rescale(const Expr& x, const Expr& significand, const Expr& shift);
 Expr rescale(const Expr& x, double real);
 
+/// The same on an int32, but quicker, for a multiplier above 0 and below a half. If
+/// `drops_negatives`, a result below 0 may be one too high.
+Expr rescale_down(const Expr& x, const Expr& significand, const Expr& shift, bool drops_negatives);
+
 /// exp(x) in Q0, for x <= 0.
 Expr fixed_exp(const Expr& x, int integer_bits);
 

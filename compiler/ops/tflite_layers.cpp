@@ -52,6 +52,8 @@ class Layer {
                       ? DType::int64
                       : DType::int32;
       zero_ = Affine::of_input(op, 0).zero;
+      find_multipliers(weights.rank() == 2);
+      weights = if_alive(weights, channel_axis);
       return;
     }
     const Tensor scale = constant(Array::of(DType::float32, scales_));
@@ -63,30 +65,19 @@ class Layer {
 
   /// `sum` adds up `product` of each input and weight. The last axis of `shape` is the channel.
   using Product = std::function<Expr(const Expr& input, const Expr& weight)>;
-  Tensor finish(const Shape& shape, bool is_padded,
+  Tensor finish(const Shape& shape,
                 const std::function<Expr(const Index&, const Product&)>& sum) const {
-    Tensor bias = convert(sum_type_, op_.has(2) ? conform(op_[2], {channels_}, "the bias")
-                                                : fill(sum_type_, {channels_}, 0));
-    // With no padding, the zero point's share of each sum is the same everywhere.
-    const int64_t zero = is_padded ? zero_ : 0;
-    if (zero != zero_) {
-      bias = compute(sum_type_, {channels_}, [&](const Index& c) {
-        return bias(c) -
-               zero_ * sum(join(Index(shape.size() - 1), c), [&](const Expr&, const Expr& weight) {
-                 return cast(sum_type_, weight);
-               });
-      });
-    }
-    const auto [significands, shifts] = multipliers(shape.size() == 2);
+    const Tensor bias =
+        if_alive(convert(sum_type_, op_.has(2) ? conform(op_[2], {channels_}, "the bias")
+                                               : fill(sum_type_, {channels_}, 0)),
+                 0);
     return compute(output_dtype(op_), shape, [&](const Index& i) {
       const Expr total = sum(i,
                              [&](const Expr& input, const Expr& weight) {
-                               return (cast(sum_type_, input) - zero) * cast(sum_type_, weight);
+                               return (cast(sum_type_, input) - zero_) * cast(sum_type_, weight);
                              }) +
                          bias(i.back());
-      return activated(op_, is_float(sum_type_) ? total
-                                                : rescale(total, significands(i.back()),
-                                                          cast(DType::int32, shifts(i.back()))));
+      return activated(op_, is_float(sum_type_) ? total : rescaled(total, i.back()));
     });
   }
 
@@ -95,25 +86,41 @@ class Layer {
 
  private:
   /// A fully connected layer with a single scale takes the first product in float32.
-  std::pair<Tensor, Tensor> multipliers(bool is_fully_connected) const {
-    if (is_float(sum_type_)) return {};
-    Integers significands;
-    Integers shifts;
+  void find_multipliers(bool is_fully_connected) {
     for (const double scale : scales_) {
       const double product = Affine::of_input(op_, 0).scale * scale;
       const Multiplier multiplier(
           (is_fully_connected && scales_.size() == 1 ? static_cast<float>(product) : product) /
           Affine::of_output(op_).scale);
-      significands.push_back(multiplier.significand);
-      shifts.push_back(multiplier.shift);
+      alive_.push_back(multiplier.significand != 0 ? 1 : 0);
+      significands_.push_back(std::max<int64_t>(multiplier.significand, 1 << 30));
+      shifts_.push_back(multiplier.significand != 0 ? multiplier.shift : -1);
     }
-    return {constant(Array::of(DType::int32, significands)),
-            constant(Array::of(DType::int8, shifts))};
+  }
+
+  /// A multiplier of 0 becomes a channel of zeros, so that all significands are in one range.
+  Tensor if_alive(const Tensor& values, int64_t channel_axis) const {
+    if (std::ranges::count(alive_, 0) == 0) return values;
+    const Tensor alive = constant(Array::of(values.dtype(), alive_));
+    return compute(values.dtype(), values.shape(),
+                   [&](const Index& i) { return values(i) * alive(at(i, channel_axis)); });
+  }
+
+  Expr rescaled(const Expr& sum, const Dim& channel) const {
+    const Expr significand = constant(Array::of(DType::int32, significands_))(channel);
+    const Expr shift = cast(DType::int32, constant(Array::of(DType::int8, shifts_))(channel));
+    if (sum_type_ != DType::int32 || std::ranges::max(shifts_) >= 0)
+      return rescale(sum, significand, shift);
+    const auto result = [&](int value) { return activated(op_, literal(DType::int32, value)); };
+    return rescale_down(sum, significand, shift, result(INT16_MIN * 2).same_as(result(0)));
   }
 
   const Call& op_;
   Dim channels_;
   std::vector<double> scales_;
+  Integers significands_;
+  Integers shifts_;
+  Integers alive_;
   DType sum_type_ = DType::float32;
   int64_t zero_ = 0;
 };
@@ -130,9 +137,9 @@ Tensor convolution(const Call& op, bool is_depthwise) {
                 "the input's channels and those that the weights take must be equal");
   require_equal(per_group * groups, channels,
                 "the output channels in whole groups and in all must be equal");
-  const bool is_padded = join(window.before, window.after) != Index(4);
+
   return layer.finish(
-      join(op[0].dim(0), window.output, channels), is_padded,
+      join(op[0].dim(0), window.output, channels),
       [&](const Index& i, const Layer::Product& product) {
         return sum_over(join(window.kernel, depth), [&](const Index& k) {
           const Index source = window.source(part(i, 1), k);
@@ -149,7 +156,7 @@ Tensor fully_connected(const Call& op) {
   const Dim depth = op.ranked(1, 2).dim(1);
   const Layer layer(op, reshape(op[0], {op[0].size() / depth, depth}), 0,
                     op.flag("asymmetric_quantize_inputs"));
-  const Tensor result = layer.finish({layer.x.dim(0), op[1].dim(0)}, false,
+  const Tensor result = layer.finish({layer.x.dim(0), op[1].dim(0)},
                                      [&](const Index& i, const Layer::Product& product) {
                                        return sum_over({depth}, [&](const Index& k) {
                                          return product(layer.x(i[0], k), layer.weights(i[1], k));

@@ -16,6 +16,7 @@ double points(const std::vector<Var>& vars, const std::function<bool(const Var&)
 
 /// Roughly, in instructions.
 int64_t cost_of(const Expr& x) {
+  if (x.is(Op::dot)) return 2 * x->value.integer - 1;
   if (x.is(Op::power) || x.is(Op::remainder)) return 80;
   if (x->op >= Op::exp && x->op <= Op::atan) return 20;
   if (x.is(Op::divide) || x.is(Op::sqrt)) return 6;
@@ -29,6 +30,14 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
   if (x.is(Op::reduce)) {
     if (loops.empty()) work.reductions.push_back(x);
     loops.insert(loops.end(), x->bound.begin(), x->bound.end());
+  }
+  if (x.is(Op::dot)) {
+    work.dot = x;
+    if (loops.empty()) work.reductions.push_back(x);
+    for (const Expr& load : x->operands) {
+      seen.insert(load->fingerprint);
+      work.accesses.push_back({load, position_of(load), loops, x->value.integer});
+    }
   }
   if (x.is(Op::load)) work.accesses.push_back({x, position_of(x), loops});
   if (x.is(Op::holds)) work.conditions.push_back(x->dims[0]);

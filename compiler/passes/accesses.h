@@ -9,9 +9,10 @@ struct Access {
   Expr load;
   Dim position;
   std::vector<Var> loops;
+  int64_t depth = 1;  ///< How many neighbouring elements it reads: several for a dot.
 
   double trips() const;
-  bool is_reduced() const { return !loops.empty(); }
+  bool is_reduced() const { return !loops.empty() || depth > 1; }
 };
 
 /// What a nest does for each point, as the cost models see it.
@@ -21,6 +22,7 @@ struct Workload {
   std::vector<Access> accesses;
   std::vector<Expr> reductions;  ///< The outermost ones.
   std::vector<Dim> conditions;   ///< Each is tested for being at least 0.
+  Expr dot;                      ///< If its reduction is made of dots.
   Dim reduced_operations;
   int64_t other_operations = 0;
   int element_bytes = 1;  ///< Of the widest type that it works in.

@@ -5,6 +5,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/lower_reductions.h"
 #include "compiler/passes/pack_operands.h"
+#include "compiler/passes/use_dots.h"
 
 namespace kpack {
 namespace {
@@ -101,7 +102,7 @@ class NestWriter {
         tile.push_back({here(element), here(value)});
       }
     }
-    return lower_tile(std::move(tile));
+    return lower_tile(std::move(tile), target_);
   }
 
   /// The positions along the lane axis of each vector in a tile.
@@ -144,6 +145,7 @@ Kernel lower_compute(const Tensor& tensor, const Target& target) {
   Dim cycles;
   Dim most_units;
   for (Nest& nest : nests_of(tensor)) {
+    nest.value = use_dots(nest, target.dot);
     const Workload work(nest);
     const Schedule plan = schedule(nest, work, target);
     nest.value = pack_operands(nest, work, plan, target);
@@ -174,7 +176,7 @@ Kernel lower_compute(const Tensor& tensor, const Target& target) {
   return kernel;
 }
 
-Kernel lower_procedure(const Procedure& procedure) {
+Kernel lower_procedure(const Procedure& procedure, const Target& target) {
   Kernel kernel;
   kernel.inputs = procedure.inputs;
   kernel.outputs = procedure.outputs;
@@ -182,7 +184,8 @@ Kernel lower_procedure(const Procedure& procedure) {
     Block result;
     for (Stmt stmt : block) {
       stmt.body = lower(stmt.body);
-      append(result, stmt.kind == Stmt::Kind::write ? lower_tile(stmt.assignments) : Block{stmt});
+      append(result,
+             stmt.kind == Stmt::Kind::write ? lower_tile(stmt.assignments, target) : Block{stmt});
     }
     return result;
   };

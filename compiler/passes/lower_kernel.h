@@ -10,6 +10,6 @@ namespace kpack {
 Kernel lower_compute(const Tensor& tensor, const Target& target);
 
 /// A Procedure runs as it is written, in one block.
-Kernel lower_procedure(const Procedure& procedure);
+Kernel lower_procedure(const Procedure& procedure, const Target& target);
 
 }  // namespace kpack

@@ -78,11 +78,11 @@ std::vector<Expr> take_common(Updates& updates, const std::function<bool(const E
   return common;
 }
 
-Block accumulate(Updates updates, std::span<const Var> loops);
+Block accumulate(Updates updates, std::span<const Var> loops, const Target& target);
 
 /// Overlapping windows read one element at several taps. Taking the updates element by element
 /// keeps a single one of them in a register at a time.
-Block unroll_taps(const Updates& updates, const Var& var) {
+Block unroll_taps(const Updates& updates, const Var& var, const Target& target) {
   std::vector<std::pair<int64_t, Update>> ordered;
   FingerprintSet elements;
   for (int64_t k = 0; k < var.extent().constant(); ++k) {
@@ -107,19 +107,27 @@ Block unroll_taps(const Updates& updates, const Var& var) {
     std::ranges::stable_sort(ordered, {}, [](const auto& entry) { return entry.first; });
   }
   Block block;
-  for (const auto& [position, update] : ordered) append(block, lower_tile({update.assignment()}));
+  for (const auto& [position, update] : ordered)
+    append(block, lower_tile({update.assignment()}, target));
   return block;
 }
 
-Block unroll(const Updates& updates, std::span<const Var> loops, const Dim& first, int64_t count) {
+Block unroll(const Updates& updates, std::span<const Var> loops, const Dim& first, int64_t count,
+             const Target& target) {
   Block block;
   for (int64_t k = 0; k < count; ++k)
-    append(block, accumulate(at(updates, loops[0], first + k), loops.subspan(1)));
+    append(block, accumulate(at(updates, loops[0], first + k), loops.subspan(1), target));
   return block;
+}
+
+/// A microcontroller spends whole cycles on a loop's own instructions.
+int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
+  if (!target.is_microcontroller) return steps >= 16 ? 2 : 1;
+  return std::clamp<int64_t>(16 / std::ssize(updates), 1, std::clamp<int64_t>(steps, 1, 8));
 }
 
 /// Runs the first loop only over the values at which the conditions common to all updates hold.
-Block clamped_loop(Updates updates, std::span<const Var> loops) {
+Block clamped_loop(Updates updates, std::span<const Var> loops, const Target& target) {
   const Var& var = loops[0];
   Dim begin = 0;
   Dim end = var.extent();
@@ -140,14 +148,18 @@ Block clamped_loop(Updates updates, std::span<const Var> loops) {
     }
   }
   const Dim trips = end - begin;
-  const int64_t step = loops.size() == 1 && trips.is_constant() && trips.constant() >= 16 ? 2 : 1;
-  Block block = loop(0, trips / step,
-                     [&](const Dim& k) { return unroll(updates, loops, begin + k * step, step); });
-  if (step > 1) append(block, unroll(updates, loops, end - trips % step, trips.constant() % step));
+  const int64_t step = loops.size() == 1 && trips.is_constant()
+                           ? steps_per_trip(trips.constant(), updates, target)
+                           : 1;
+  Block block = loop(0, trips / step, [&](const Dim& k) {
+    return unroll(updates, loops, begin + k * step, step, target);
+  });
+  if (step > 1)
+    append(block, unroll(updates, loops, end - trips % step, trips.constant() % step, target));
   return block;
 }
 
-Block accumulate(Updates updates, std::span<const Var> loops) {
+Block accumulate(Updates updates, std::span<const Var> loops, const Target& target) {
   if (updates.empty()) return {};
   const std::vector<Expr> invariant = take_common(updates, [&](const Expr& c) {
     return c.is(Op::holds) && !c->dims[0].reads_data() &&
@@ -158,7 +170,7 @@ Block accumulate(Updates updates, std::span<const Var> loops) {
   if (loops.empty()) {
     std::vector<Assignment> tile;
     for (const Update& update : updates) tile.push_back(update.assignment());
-    block = lower_tile(std::move(tile));
+    block = lower_tile(std::move(tile), target);
   } else {
     const Var& var = loops[0];
     const int64_t taps = var.extent().is_constant() ? var.extent().constant() : INT32_MAX;
@@ -173,9 +185,10 @@ Block accumulate(Updates updates, std::span<const Var> loops) {
     const bool is_short = loops.size() == 1 && !has_common && taps < 8 &&
                           taps * std::ssize(updates) <= max_unrolled_updates;
     if (is_short || (uneven && taps <= max_unrolled_taps)) {
-      block = loops.size() == 1 ? unroll_taps(updates, var) : unroll(updates, loops, 0, taps);
+      block = loops.size() == 1 ? unroll_taps(updates, var, target)
+                                : unroll(updates, loops, 0, taps, target);
     } else {
-      block = clamped_loop(std::move(updates), loops);
+      block = clamped_loop(std::move(updates), loops, target);
     }
   }
   for (const Expr& condition : invariant) block = branch(condition, std::move(block));
@@ -259,7 +272,7 @@ Expr split_reductions(const Expr& value, int lanes, int64_t tile_size, const Tar
   })(value);
 }
 
-Block lower_tile(std::vector<Assignment> tile) {
+Block lower_tile(std::vector<Assignment> tile, const Target& target) {
   std::vector<Needed> found;
   FingerprintSet seen;
   for (const auto& [target, value] : tile) {
@@ -283,14 +296,15 @@ Block lower_tile(std::vector<Assignment> tile) {
       const Var lane = lane_of(term->vars);
       const Expr sum =
           lane ? local(term.dtype(), lane->lanes).stored({lane}) : local(term.dtype()).stored({});
-      const bool from_bias = biased.defined() && uses == 1;
+      const bool from_bias = biased.defined() && uses == 1 &&
+                             !(target.dot.has_scalar_sums && !find_all(term, Op::dot).empty());
       starts.push_back({sum, from_bias ? biased[1] : identity});
       with_sums.replace(from_bias ? biased : reduction, sum);
       extract_conditions(updates.emplace_back(Update{sum, reduction->combiner, {}, term}));
     }
     std::erase_if(found, [&](const Needed& needed) { return needed.reduction->bound == loops; });
     block.push_back(write(std::move(starts)));
-    append(block, accumulate(std::move(updates), loops));
+    append(block, accumulate(std::move(updates), loops, target));
   }
   for (Assignment& assignment : tile) assignment.value = with_sums(assignment.value);
   block.push_back(write(std::move(tile)));

@@ -22,7 +22,7 @@ bool is_worth_packing(const Access& access, const Nest& nest, const Schedule& pl
              static_cast<double>(target.l1_bytes);
 }
 
-/// packed[other axes..., panel, reduction loops..., position in the panel]
+/// packed[other axes..., panel, reduction loops..., position in the panel, member of a dot]
 Expr pack(const Access& access, const Nest& nest, const Schedule& plan) {
   const auto used = [&](std::vector<Var> vars) {
     std::erase_if(
@@ -37,17 +37,18 @@ Expr pack(const Access& access, const Nest& nest, const Schedule& plan) {
   const std::vector<Var> outer = used(nest.axes);
   const std::vector<Var> loops = used(access.loops);
   const Tensor source = tensor_of(access.load);
-  const Shape shape =
-      join(extents(outer), ceil_divide(plan.lane.extent(), plan.panel), extents(loops), plan.panel);
+  const Shape shape = join(extents(outer), ceil_divide(plan.lane.extent(), plan.panel),
+                           extents(loops), plan.panel, access.depth);
 
   std::vector<Var> axes;
   for (const Dim& extent : shape) axes.push_back(Var::index(extent));
   const Index i(axes.begin(), axes.end());
-  const Dim column = i[outer.size()] * plan.panel + i.back();
+  const Dim column = i[outer.size()] * plan.panel + i[i.size() - 2];
   const Dim position = Rewriter()
                            .replace(outer, i)
                            .replace(loops, part(i, std::ssize(outer) + 1))
-                           .replace(plan.lane, column)(access.position);
+                           .replace(plan.lane, column)(access.position) +
+                       i.back();
   // The nest may have read it under a condition, so not every position need be in range.
   Expr in_range = column < plan.lane.extent();
   if (!inside(access.position, source.size()).is_value(1))
@@ -56,7 +57,7 @@ Expr pack(const Access& access, const Nest& nest, const Schedule& plan) {
                                     Compute{axes, when(in_range, source.stored({position}), 0)}, {},
                                     source->origin + " packed");
   return packed.stored(
-      {flatten(join(outer, plan.lane / plan.panel, loops, plan.lane % plan.panel), shape)});
+      {flatten(join(outer, plan.lane / plan.panel, loops, plan.lane % plan.panel, 0), shape)});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "compiler/passes/describe_variant.h"
 #include "compiler/passes/fold_constants.h"
 #include "compiler/passes/fuse.h"
+#include "compiler/passes/narrow_products.h"
 #include "compiler/passes/sequence.h"
 #include "compiler/passes/use_winograd.h"
 #include "packer/error.h"
@@ -16,6 +17,7 @@ namespace {
 schema::VariantT lower(const Entry& entry, const CompileOptions& options, const Pools& pools) {
   const Target& target = pools.code.target();
   const auto optimise = [&](Graph graph) {
+    graph = narrow_products(std::move(graph), target);
     if (!options.avoids_winograd && !target.is_microcontroller)
       graph = use_winograd(std::move(graph));
     graph = fold_constants(std::move(graph));

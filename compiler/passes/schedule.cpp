@@ -5,6 +5,7 @@
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/choose_lanes.h"
+#include "compiler/passes/use_dots.h"
 
 namespace kpack {
 namespace {
@@ -29,7 +30,8 @@ class Scheduler {
   Scheduler(const Nest& nest, const Workload& work, const Target& target)
       : nest_(nest), work_(work), target_(target) {
     plan_.lanes = std::max(1, target.vector_bytes / work.element_bytes);
-    plan_.lane = choose_lane_axis(nest, work, plan_.lanes);
+    plan_.lane = work.dot.defined() ? channel_of(nest, work.dot[0], work.dot[1])
+                                    : choose_lane_axis(nest, work, plan_.lanes);
     for (const Access& access : work.accesses) {
       if (!access.is_reduced() || !plan_.lane) continue;
       (access.position.mentions(plan_.lane) ? vectors_ : broadcasts_).push_back(&access);
@@ -113,6 +115,8 @@ class Scheduler {
   double contraction_cycles(int64_t rows, int64_t vectors) const {
     const auto tile = [&](int64_t r, int64_t v) {
       if (v == 0) return 0.0;
+      // One instruction at a time; and a narrow last panel is padded, which wastes flash.
+      if (target_.is_microcontroller) return static_cast<double>(r * vectors + r + vectors);
       const auto loads = static_cast<double>(r + v);
       const auto sums =
           static_cast<double>(std::max<int64_t>(r * v, target_.accumulators_in_flight));
@@ -126,6 +130,14 @@ class Scheduler {
                  tile(run.size, vectors_available() % vectors));
     }
     return cycles;
+  }
+
+  /// A tile holds on to its vector operands if it has several rows.
+  bool fits_registers(int64_t sums, int64_t held) const {
+    if (!work_.dot.defined())
+      return sums + held + (target_.has_fma ? 1 : 2) <= target_.vector_registers;
+    return sums + (std::max<int64_t>(held, 1) + 1) * target_.dot.operand_registers <=
+           target_.dot.registers;
   }
 
   void choose_tile() {
@@ -146,9 +158,8 @@ class Scheduler {
       double least = HUGE_VAL;
       for (int64_t v = 1; v <= most_vectors; ++v) {
         for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
-          const int64_t operands = (r > 1 ? v : 0) + (target_.has_fma ? 1 : 2);
           const double cycles = contraction_cycles(r, v);
-          if (sums * r * v + operands > target_.vector_registers || cycles >= least) continue;
+          if (!fits_registers(sums * r * v, r > 1 ? v : 0) || cycles >= least) continue;
           least = cycles;
           rows_ = r;
           vectors = v;

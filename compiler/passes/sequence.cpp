@@ -197,7 +197,8 @@ class Sequencer {
       if (const size_t initial = reads.size() + i; initial < call->operands.size())
         deliver(call->operands[initial], writes[i]);
     }
-    out_.launch(lower_procedure(procedure), call->origin, std::move(reads), std::move(writes));
+    out_.launch(lower_procedure(procedure, out_.target), call->origin, std::move(reads),
+                std::move(writes));
   }
 
   void run(const Tensor& call, const Foreign& foreign) {

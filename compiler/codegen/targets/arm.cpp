@@ -1,5 +1,7 @@
 #include "compiler/codegen/targets/arm.h"
 
+#include "compiler/codegen/targets/arm_instructions.h"
+
 namespace kpack {
 namespace {
 
@@ -16,6 +18,7 @@ Target cortex_m(const std::string& core, const std::string& architecture, uint64
   target.llvm_abi = "aapcs";
   target.llvm_features = "+reserve-r9";  // Some firmware keeps its data's address there.
   target.vector_registers = 9;
+  if ((features & KPACK_FEATURE_ARM_DSP) != 0) use_dsp(target);
   return target;
 }
 
@@ -48,6 +51,7 @@ std::vector<Target> arm_targets() {
   m55.vector_bytes = 16;
   m55.vector_registers = 8;
   m55.has_fma = true;
+  use_helium(m55);
 
   Target a64;
   a64.name = "aarch64";
@@ -58,6 +62,7 @@ std::vector<Target> arm_targets() {
   a64.vector_registers = 32;
   a64.has_fma = true;
   a64.converts_float16 = true;
+  use_neon(a64, false);
 
   const std::string no_fpu = "+soft-float,-fpregs";
   return {a64,

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "compiler/codegen/targets/x86_instructions.h"
+
 namespace kpack {
 
 std::vector<Target> x86_targets() {
@@ -31,6 +33,7 @@ std::vector<Target> x86_targets() {
   v4.vector_registers = 32;
   v4.has_lane_masks = true;
   v4.l2_bytes = 1 << 20;
+  for (Target* target : {&v2, &v3, &v4}) use_x86_integers(*target, false);
   return {v2, v3, v4};
 }
 

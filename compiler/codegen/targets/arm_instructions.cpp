@@ -1,0 +1,124 @@
+#include "compiler/codegen/targets/arm_instructions.h"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsARM.h>
+
+#include "compiler/codegen/targets/instructions.h"
+
+namespace kpack {
+namespace {
+
+using llvm::IRBuilderBase;
+using llvm::Value;
+namespace Intrinsic = llvm::Intrinsic;
+
+/// SXTB16 widens the even or the odd bytes of a word, and SMLAD multiplies two such pairs.
+Value* dsp_dot(IRBuilderBase& ir, const DotOperands& dot) {
+  llvm::Type* word = ir.getInt32Ty();
+  Value* inputs = ir.CreateAlignedLoad(word, dot.inputs, llvm::Align(1));
+  Value* weights = ir.CreateAlignedLoad(word, dot.weights, llvm::Align(4));
+  const auto widen = [&](Value* bytes, DType type, bool odd) {
+    if (odd) bytes = ir.CreateIntrinsic(word, Intrinsic::fshr, {bytes, bytes, ir.getInt32(8)});
+    return ir.CreateIntrinsic(word, is_signed(type) ? Intrinsic::arm_sxtb16 : Intrinsic::arm_uxtb16,
+                              {bytes});
+  };
+  Value* sum = dot.sums;
+  for (const bool odd : {false, true}) {
+    sum = ir.CreateIntrinsic(
+        word, Intrinsic::arm_smlad,
+        {widen(inputs, dot.input_type, odd), widen(weights, DType::int8, odd), sum});
+  }
+  return sum;
+}
+
+/// Twice the fraction wraps to 2^32 less than itself, which SMMLAR's addend puts back.
+Value* dsp_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
+  if (op != Op::multiply_fraction || a->getType()->isVectorTy()) return nullptr;
+  llvm::Type* word = ir.getInt32Ty();
+  auto* type = llvm::FunctionType::get(word, {word, word}, false);
+  return ir.CreateCall(llvm::InlineAsm::get(type, "smmlar $0, $1, $2, $1", "=r,r,r", false),
+                       {a, ir.CreateShl(b, 1)});
+}
+
+/// VMLADAVA adds a whole vector of products to a general register. Its loads widen for free.
+Value* helium_dot(IRBuilderBase& ir, const DotOperands& dot) {
+  const auto load = [&](Value* address) {
+    return ir.CreateSExt(ir.CreateAlignedLoad(vector_of(ir, dot.depth, 8), address, llvm::Align(1)),
+                         vector_of(ir, dot.depth, 128 / dot.depth));
+  };
+  Value* inputs = load(dot.inputs);
+  Value* sums = dot.sums;
+  Value* no = ir.getInt32(0);  // Not unsigned, subtracting or exchanging.
+  for (unsigned lane = 0; lane < lanes_of(sums); ++lane) {
+    Value* weights = load(ir.CreateConstGEP1_32(ir.getInt8Ty(), dot.weights, lane * dot.depth));
+    Value* sum =
+        ir.CreateIntrinsic(ir.getInt32Ty(), Intrinsic::arm_mve_vmldava,
+                           {no, no, no, ir.CreateExtractElement(sums, lane), inputs, weights});
+    sums = ir.CreateInsertElement(sums, sum, lane);
+  }
+  return sums;
+}
+
+Value* helium_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
+  llvm::Type* type = a->getType();
+  if (type != vector_of(ir, 4, 32)) return dsp_fixed_point(ir, op, a, b);
+  if (op == Op::multiply_fraction)
+    return ir.CreateIntrinsic(type, Intrinsic::arm_mve_vqrdmulh, {a, b});
+  Value* no = ir.getInt32(0);  // It rounds, but neither saturates nor is unsigned.
+  return ir.CreateIntrinsic(type, Intrinsic::arm_mve_vshl_vector, {a, b, no, ir.getInt32(1), no});
+}
+
+/// SMULL, then SADALP.
+Value* neon_dot(IRBuilderBase& ir, const DotOperands& dot) {
+  llvm::Type* halves = vector_of(ir, 2 * lanes_of(dot.sums), 16);
+  Value* products = ir.CreateIntrinsic(halves, Intrinsic::aarch64_neon_smull,
+                                       {broadcast_inputs(ir, dot, 8), load_weights(ir, dot)});
+  return ir.CreateAdd(dot.sums, ir.CreateIntrinsic(dot.sums->getType(),
+                                                   Intrinsic::aarch64_neon_saddlp, {products}));
+}
+
+Value* neon_sdot(IRBuilderBase& ir, const DotOperands& dot) {
+  return ir.CreateIntrinsic(dot.sums->getType(), Intrinsic::aarch64_neon_sdot,
+                            {dot.sums, broadcast_inputs(ir, dot, 8), load_weights(ir, dot)});
+}
+
+Value* neon_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
+  if (a->getType() != vector_of(ir, 4, 32)) return nullptr;
+  return ir.CreateIntrinsic(a->getType(),
+                            op == Op::multiply_fraction ? Intrinsic::aarch64_neon_sqrdmulh
+                                                        : Intrinsic::aarch64_neon_srshl,
+                            {a, b});
+}
+
+}  // namespace
+
+void use_dsp(Target& target) {
+  target.dot = {.depths = {4},
+                .input_types = {DType::int8, DType::uint8},
+                .registers = 10,
+                .operand_registers = 2,
+                .emit = dsp_dot};
+  target.emit_fixed_point = dsp_fixed_point;
+}
+
+/// Only even registers take sums, which leaves room for one vector's lanes.
+void use_helium(Target& target) {
+  target.dot = {.depths = {16, 8},
+                .input_types = {DType::int8},
+                .registers = 1,
+                .operand_registers = 0,
+                .has_scalar_sums = true,
+                .emit = helium_dot};
+  target.emit_fixed_point = helium_fixed_point;
+}
+
+void use_neon(Target& target, bool has_dot_product) {
+  target.dot = {.depths = {has_dot_product ? 4 : 2},
+                .input_types = {DType::int8},
+                .registers = target.vector_registers - 3,
+                .emit = has_dot_product ? neon_sdot : neon_dot};
+  target.emit_fixed_point = neon_fixed_point;
+}
+
+}  // namespace kpack
