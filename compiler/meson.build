@@ -90,6 +90,7 @@ compiler_sources = files(
   'passes/dim_program.cpp',
   'passes/fold_constants.cpp',
   'passes/fuse.cpp',
+  'passes/in_place.cpp',
   'passes/lower_kernel.cpp',
   'passes/lower_reductions.cpp',
   'passes/narrow_products.cpp',

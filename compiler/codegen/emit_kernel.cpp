@@ -81,7 +81,10 @@ llvm::Function* start_function(const std::vector<llvm::Type*>& parameters, const
   function->addFnAttr("no-builtins");         // A loop must not become a call to memset.
   function->addFnAttr("no-jump-tables", "true");
   function->addFnAttr("no-stack-arg-probe");
-  if (target.is_microcontroller) function->addFnAttr("frame-pointer", "none");
+  if (target.is_microcontroller) {
+    function->addFnAttr("frame-pointer", "none");
+    function->addFnAttr(Attribute::OptimizeForSize);  // Its loops then take fewer registers.
+  }
   // Without these, LLVM splits 512-bit vectors in two.
   function->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
   function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));

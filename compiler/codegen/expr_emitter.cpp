@@ -1,5 +1,7 @@
 #include "compiler/codegen/expr_emitter.h"
 
+#include <llvm/IR/InlineAsm.h>
+
 #include <algorithm>
 
 #include "compiler/codegen/expand_math.h"
@@ -8,6 +10,27 @@
 namespace kpack {
 
 using llvm::Value;
+
+namespace {
+
+bool adds_dot(const Expr& x) {
+  return x.is(Op::add) && x[0].is(Op::dot) && x[1].is(Op::load) &&
+         tensor_of(x[1]).as<Local>() != nullptr;
+}
+
+/// Emits no instruction, but no later load can start before `values` are done.
+void fence(llvm::IRBuilder<>& ir, const std::vector<Value*>& values) {
+  std::vector<llvm::Type*> types;
+  std::string constraints;
+  for (const Value* value : values) {
+    types.push_back(value->getType());
+    constraints += "r,";
+  }
+  auto* type = llvm::FunctionType::get(ir.getVoidTy(), types, false);
+  ir.CreateCall(llvm::InlineAsm::get(type, "", constraints + "~{memory}", true), values);
+}
+
+}  // namespace
 
 ExprEmitter::ExprEmitter(llvm::IRBuilder<>& builder, const Kernel& kernel, const Target& target)
     : ir_(builder),
@@ -272,9 +295,7 @@ Value* ExprEmitter::emit_dot(const Expr& dot, const Expr& sums) {
 }
 
 Value* ExprEmitter::emit_anew(const Expr& x) {
-  if (x.is(Op::add) && x[0].is(Op::dot) && x[1].is(Op::load) &&
-      tensor_of(x[1]).as<Local>() != nullptr)
-    return emit_dot(x[0], x[1]);
+  if (adds_dot(x)) return emit_dot(x[0], x[1]);
   if (const auto expanded = expand_math(x, target_)) return emit(*expanded);
   switch (x->op) {
     case Op::literal: return arithmetic_.constant(x.dtype(), x->value);
@@ -354,14 +375,18 @@ void ExprEmitter::load_transposed(const std::vector<Assignment>& assignments) {
 
 void ExprEmitter::write(const std::vector<Assignment>& assignments) {
   if (assignments.size() > 1) load_transposed(assignments);
+  std::vector<Value*> scalar_sums;
   for (const auto& [target, value] : assignments) {
     Value* result = emit(value);
+    if (target_.vector_bytes == 0 && adds_dot(value)) scalar_sums.push_back(result);
     if (const Tensor tensor = tensor_of(target); tensor.as<Local>() != nullptr) {
       write_register(tensor, result);
     } else {
       memory_.store(strip_of(target, false), result);
     }
   }
+  // Such a tile fills the registers, so LLVM could only start the next step early by spilling.
+  if (!scalar_sums.empty()) fence(ir_, scalar_sums);
 }
 
 }  // namespace kpack

@@ -145,7 +145,7 @@ Kernel lower_compute(const Tensor& tensor, const Target& target) {
   Dim cycles;
   Dim most_units;
   for (Nest& nest : nests_of(tensor)) {
-    nest.value = use_dots(nest, target.dot);
+    nest.value = use_dots(nest, target);
     const Workload work(nest);
     const Schedule plan = schedule(nest, work, target);
     nest.value = pack_operands(nest, work, plan, target);

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t max_unrolled_taps = 16;
 constexpr int64_t max_unrolled_updates = 96;
+constexpr int64_t max_window_updates = 64;
 
 /// `if (conditions) sum = combine(sum, term)`
 struct Update {
@@ -123,7 +124,20 @@ Block unroll(const Updates& updates, std::span<const Var> loops, const Dim& firs
 /// A microcontroller spends whole cycles on a loop's own instructions.
 int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
   if (!target.is_microcontroller) return steps >= 16 ? 2 : 1;
-  return std::clamp<int64_t>(16 / std::ssize(updates), 1, std::clamp<int64_t>(steps, 1, 8));
+  const int64_t most = target.vector_bytes == 0 ? 16 : 8;
+  return std::clamp<int64_t>(4 * most / std::ssize(updates), 1,
+                             std::clamp<int64_t>(steps, 1, most));
+}
+
+/// Whether the outer loop of a small window is better written out, with a test on each of its rows.
+bool is_small_window(const Updates& updates, std::span<const Var> loops, const Target& target) {
+  // LLVM would hoist whole vectors of dots' operands, only to spill them.
+  if (!target.is_microcontroller || loops.size() < 2 ||
+      (target.dot.has_scalar_sums && updates[0].term.is(Op::dot)))
+    return false;
+  Dim steps = std::ssize(updates);
+  for (const Var& var : loops) steps = steps * var.extent();
+  return steps.is_constant() && steps.constant() <= max_window_updates;
 }
 
 /// Runs the first loop only over the values at which the conditions common to all updates hold.
@@ -184,9 +198,11 @@ Block accumulate(Updates updates, std::span<const Var> loops, const Target& targ
     });
     const bool is_short = loops.size() == 1 && !has_common && taps < 8 &&
                           taps * std::ssize(updates) <= max_unrolled_updates;
-    if (is_short || (uneven && taps <= max_unrolled_taps)) {
-      block = loops.size() == 1 ? unroll_taps(updates, var, target)
-                                : unroll(updates, loops, 0, taps, target);
+    if (is_short || (taps < 8 && is_small_window(updates, loops, target)) ||
+        (uneven && taps <= max_unrolled_taps)) {
+      block = loops.size() == 1 && !updates[0].term.is(Op::dot)
+                  ? unroll_taps(updates, var, target)
+                  : unroll(updates, loops, 0, taps, target);
     } else {
       block = clamped_loop(std::move(updates), loops, target);
     }

@@ -49,6 +49,9 @@ class Scheduler {
     if (plan_.row) plan_.axes.push_back({plan_.row, row_runs()});
     if (plan_.lane) plan_.axes.push_back({plan_.lane, lane_runs()});
     choose_chunks();
+    // With so few registers, it pays to find a channel's weights and scales only once.
+    if (target_.vector_bytes == 0 && plan_.lane && !work_.reductions.empty())
+      std::rotate(plan_.axes.begin(), plan_.axes.end() - 1, plan_.axes.end());
     return plan_;
   }
 
@@ -136,7 +139,7 @@ class Scheduler {
   bool fits_registers(int64_t sums, int64_t held) const {
     if (!work_.dot.defined())
       return sums + held + (target_.has_fma ? 1 : 2) <= target_.vector_registers;
-    return sums + (std::max<int64_t>(held, 1) + 1) * target_.dot.operand_registers <=
+    return sums + ((held > 0 ? held : 2) + 1) * target_.dot.operand_registers <=
            target_.dot.registers;
   }
 
@@ -166,7 +169,8 @@ class Scheduler {
         }
       }
     } else {
-      const int64_t room = std::max<int64_t>(target_.vector_registers / 2 / sums, 1);
+      const int64_t room = std::max<int64_t>(
+          target_.vector_registers * (target_.vector_bytes == 0 ? 4 : 3) / 6 / sums, 1);
       rows_ = std::min({rows_available(), room, max_rows});
       vectors = std::clamp<int64_t>(room / rows_, 1, most_vectors);
     }

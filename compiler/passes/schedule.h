@@ -29,7 +29,7 @@ struct TiledAxis {
 /// row-major over the chunks of `axes`, and a block takes a range of them. So chunks decide both
 /// what threads share out and what stays in cache.
 struct Schedule {
-  std::vector<TiledAxis> axes;  ///< Outermost first. The row axis, then the lane axis, come last.
+  std::vector<TiledAxis> axes;  ///< Outermost first.
   Var row;                      ///< May be absent.
   Var lane;                     ///< If absent, reductions are vectorised along their own loops.
   int lanes = 1;

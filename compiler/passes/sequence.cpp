@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/in_place.h"
 #include "compiler/passes/lower_kernel.h"
 #include "packer/tbe_import.h"
 
@@ -181,12 +182,32 @@ class Sequencer {
       if (tensor.size() == 0) return allocate(value, tensor);
       Kernel kernel = lower_compute(tensor, out_.target);
       std::vector<size_t> reads = buffers_of(kernel.inputs);
-      out_.launch(std::move(kernel), tensor->origin, std::move(reads), {allocate(value, tensor)});
+      for (const Tensor& operand : tensor->operands) ++reads_done_[value_of(operand)];
+      if (const Tensor spent = spent_operand(tensor, kernel)) {
+        kernel.body = in_place(kernel, spent);
+        done_[value] = out_.add(tensor, out_.arena());
+        out_.plan.buffers.back().whole = out_.plan.whole_of(buffer_of(spent));
+      } else {
+        allocate(value, tensor);
+      }
+      out_.launch(std::move(kernel), tensor->origin, std::move(reads), {done_[value]});
     } else {
       const Tensor& call = tensor->operands.at(0);
       std::visit([&](const auto& definition) { run(call, definition); }, call->definition);
     }
     return done_.at(value);
+  }
+
+  /// An operand in the arena that nothing else will read, and that the kernel may overwrite.
+  Tensor spent_operand(const Tensor& tensor, const Kernel& kernel) {
+    if (wanted_.contains(value_of(tensor))) return {};
+    for (const Tensor& operand : kernel.inputs) {
+      const Value value = value_of(operand);
+      if (operand.as<Compute>() != nullptr && !wanted_.contains(value) && uses_[value] > 0 &&
+          reads_done_[value] == uses_[value] && can_overwrite(tensor, operand))
+        return operand;
+    }
+    return {};
   }
 
   void run(const Tensor& call, const Procedure& procedure) {
@@ -288,7 +309,8 @@ class Sequencer {
   std::map<Value, size_t> done_;
   std::map<Value, size_t> wanted_;  ///< Where a value should be made, to save a copy.
   std::map<Value, int> uses_;
-  std::map<size_t, size_t> twins_;  ///< The copy of a buffer between the host and the device.
+  std::map<Value, int> reads_done_;  ///< The uses by kernels that are already in the plan.
+  std::map<size_t, size_t> twins_;   ///< The copy of a buffer between the host and the device.
 };
 
 }  // namespace

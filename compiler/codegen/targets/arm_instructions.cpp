@@ -37,8 +37,11 @@ Value* dsp_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
   if (op != Op::multiply_fraction || a->getType()->isVectorTy()) return nullptr;
   llvm::Type* word = ir.getInt32Ty();
   auto* type = llvm::FunctionType::get(word, {word, word}, false);
-  return ir.CreateCall(llvm::InlineAsm::get(type, "smmlar $0, $1, $2, $1", "=r,r,r", false),
-                       {a, ir.CreateShl(b, 1)});
+  llvm::CallInst* call =
+      ir.CreateCall(llvm::InlineAsm::get(type, "smmlar $0, $1, $2, $1", "=r,r,r", false),
+                    {a, ir.CreateShl(b, 1)});
+  call->setDoesNotAccessMemory();
+  return call;
 }
 
 /// VMLADAVA adds a whole vector of products to a general register. Its loads widen for free.

@@ -1,0 +1,14 @@
+// A kernel can write over an operand if it reads each element only to make the one in its place.
+#pragma once
+
+#include "compiler/ir/kernel.h"
+
+namespace kpack {
+
+/// `result` is a Compute.
+bool can_overwrite(const Tensor& result, const Tensor& operand);
+
+/// The kernel's body, reading its output's memory for `operand`. Parameters may not alias.
+Block in_place(const Kernel& kernel, const Tensor& operand);
+
+}  // namespace kpack
