@@ -89,6 +89,7 @@ compiler_sources = files(
   'passes/describe_variant.cpp',
   'passes/dim_program.cpp',
   'passes/fold_constants.cpp',
+  'passes/fold_scales.cpp',
   'passes/fuse.cpp',
   'passes/in_place.cpp',
   'passes/lower_kernel.cpp',
@@ -98,11 +99,13 @@ compiler_sources = files(
   'passes/pack_operands.cpp',
   'passes/pipeline.cpp',
   'passes/plan_arena.cpp',
+  'passes/prefetch.cpp',
   'passes/quantised.cpp',
   'passes/schedule.cpp',
   'passes/sequence.cpp',
   'passes/use_dots.cpp',
   'passes/use_winograd.cpp',
+  'passes/winograd_matrices.cpp',
 )
 program_sources = files(
   'cli/arena_blocks.cpp',

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "compiler/cli/emulate.h"
+#include "compiler/cli/peaks.h"
 #include "compiler/cli/run_options.h"
 
 #include "kpack/tasks.h"
@@ -68,14 +70,16 @@ class TimingQueue : public runtime::Queue {
   std::unique_ptr<runtime::Queue> queue_;
 };
 
-Json profile(runtime::Session& session, double seconds) {
+/// A kernel is held against whichever limit it comes nearer: arithmetic, or copying its tensors.
+Json profile(runtime::Session& session, const Arguments& arguments, double peak) {
   std::vector<std::vector<double>> samples(session.variant().kernel_count);
-  median_microseconds(seconds, [&] {
+  median_microseconds(arguments.seconds, [&] {
     TimingQueue queue(session);
     session.run(queue);
     for (size_t i = 0; const double time : queue.times) samples[i++].push_back(time);
   });
   Json kernels = Json::array();
+  std::map<int64_t, double> copy_rates;
   for (uint32_t i = 0; i < samples.size(); ++i) {
     kpack_kernel_info kernel = {};
     kpack_kernel(session.context(), i, KPACK_BOUND, &kernel, nullptr);
@@ -91,10 +95,15 @@ Json profile(runtime::Session& session, double seconds) {
     const auto rate = [&](int64_t count) {
       return time > 0 ? static_cast<double>(count) / time / 1e3 : 0;
     };
-    kernels.push_back({{"name", kernel.name},
-                       {"median_us", time},
-                       {"gflop_per_s", rate(kernel.operations)},
-                       {"gb_per_s", rate(bytes)}});
+    double& copy_rate = copy_rates[bytes];
+    if (copy_rate == 0) copy_rate = peak_gb_per_s(static_cast<size_t>(bytes), arguments.threads);
+    kernels.push_back(
+        {{"name", kernel.name},
+         {"median_us", time},
+         {"gflop_per_s", rate(kernel.operations)},
+         {"gb_per_s", rate(bytes)},
+         {"memcpy_gb_per_s", copy_rate},
+         {"share_of_peak", std::max(rate(kernel.operations) / peak, rate(bytes) / copy_rate)}});
   }
   return kernels;
 }
@@ -109,12 +118,15 @@ void print(const Json& report) {
              report["median_us"].get<double>(), report["load_us"].get<double>(),
              report["resize_us"].get<double>());
   if (!report.contains("kernels")) return;
-  fmt::print("\n{:>10} {:>6} {:>8} {:>7}  kernel\n", "us", "share", "GFLOP/s", "GB/s");
+  fmt::print("peak    {:10.1f} GFLOP/s\n", report["peak_gflop_per_s"].get<double>());
+  fmt::print("\n{:>10} {:>6} {:>8} {:>7} {:>8}  kernel\n", "us", "share", "GFLOP/s", "GB/s",
+             "of peak");
   for (const Json& kernel : report["kernels"]) {
     const auto time = kernel["median_us"].get<double>();
-    fmt::print("{:10.2f} {:5.1f}% {:8.1f} {:7.1f}  {}\n", time,
+    fmt::print("{:10.2f} {:5.1f}% {:8.1f} {:7.1f} {:7.0f}%  {}\n", time,
                100 * time / report["median_us"].get<double>(), kernel["gflop_per_s"].get<double>(),
-               kernel["gb_per_s"].get<double>(), kernel["name"].get<std::string>());
+               kernel["gb_per_s"].get<double>(), 100 * kernel["share_of_peak"].get<double>(),
+               kernel["name"].get<std::string>());
   }
 }
 
@@ -150,7 +162,11 @@ Json measure(const Arguments& arguments) {
   report["resize_us"] = median_microseconds(arguments.seconds / 100, [&] {
     kpack_resize(session.context(), shapes.data(), session.variant().input_count, nullptr);
   });
-  if (arguments.profile) report["kernels"] = profile(session, arguments.seconds);
+  if (arguments.profile) {
+    const double peak = peak_gflop_per_s(arguments.threads);
+    report["peak_gflop_per_s"] = peak;
+    report["kernels"] = profile(session, arguments, peak);
+  }
   return report;
 }
 

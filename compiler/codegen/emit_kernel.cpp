@@ -21,6 +21,8 @@ class BodyEmitter {
         exprs_.write(stmt.assignments);
       } else if (stmt.kind == Stmt::Kind::loop) {
         emit_loop(stmt);
+      } else if (stmt.kind == Stmt::Kind::prefetch) {
+        exprs_.prefetch(stmt.condition);
       } else {
         emit_conditional(stmt);
       }

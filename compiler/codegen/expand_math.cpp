@@ -198,7 +198,27 @@ Expr round_to_odd(const Expr& x) {
   return bitcast(DType::float32, toward_zero | cast(DType::uint32, !equal(back, x)));
 }
 
+/// `cast(to, round(x) + offset)`, as quantising makes it, with no instruction for rounding or
+/// converting.
+std::optional<Expr> expand_quantise(DType to, const Expr& sum) {
+  const bool is_offset = sum.is(Op::add) && sum[1].is(Op::literal) && sum[1].same_as(round(sum[1]));
+  const Expr& rounded = is_offset ? sum[0] : sum;
+  const double offset = is_offset ? sum[1]->value.real : 0;
+  if (!rounded.is(Op::round) || sum.dtype() != DType::float32 || std::abs(offset) > 0x1p16)
+    return std::nullopt;
+  const Format format(sum.dtype());
+  const Expr& x = rounded[0];
+  const Expr limited = clamp(select(is_nan(x), -offset, x), to_double(to, lowest_of(to)) - offset,
+                             to_double(to, highest_of(to)) - offset);
+  const Expr shifter = literal(x.dtype(), format.shifter());
+  const Expr steps = format.bits(limited + shifter) - format.bits(shifter) + offset;
+  return cast(to, steps);
+}
+
 std::optional<Expr> expand_cast(DType to, const Expr& x, const Target& target) {
+  if (is_integer(to) && size_of(to) <= 2 && is_float(x.dtype())) {
+    if (auto quantised = expand_quantise(to, x)) return quantised;
+  }
   if (is_half(to) && x.dtype() == DType::float64) return cast(to, round_to_odd(x));
   if (target.converts_float16 && (to == DType::float16 || x.dtype() == DType::float16))
     return std::nullopt;

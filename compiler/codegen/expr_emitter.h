@@ -24,6 +24,7 @@ class ExprEmitter {
   /// As wide as a pointer, or a vector of i32 where the range allows.
   llvm::Value* emit(const Dim& dim);
   void write(const std::vector<Assignment>& assignments);
+  void prefetch(const Expr& load);
 
   /// What the kernel should return.
   llvm::Value* status();

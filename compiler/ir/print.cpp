@@ -136,6 +136,8 @@ std::string Printer::print(const Block& block, int depth) {
       const std::string var = print(*stmt.var.get());
       const std::string begin = print(stmt.begin);
       text += fmt::format("{}for {} in [{}, {}):\n", indent, var, begin, print(stmt.end));
+    } else if (stmt.kind == Stmt::Kind::prefetch) {
+      text += fmt::format("{}prefetch {}\n", indent, print(stmt.condition));
     } else {
       text += fmt::format("{}{} {}:\n", indent, stmt.kind == Stmt::Kind::branch ? "if" : "while",
                           print(stmt.condition));

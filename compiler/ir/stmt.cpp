@@ -46,6 +46,12 @@ Stmt repeat(const Expr& condition, Block body) {
   return stmt;
 }
 
+Stmt prefetch(const Expr& load) {
+  Stmt stmt = repeat(load, {});
+  stmt.kind = Stmt::Kind::prefetch;
+  return stmt;
+}
+
 void append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
 
 }  // namespace kpack

@@ -15,11 +15,12 @@ using Block = std::vector<Stmt>;
 
 struct Stmt {
   enum class Kind : uint8_t {
-    write,   ///< Assignments in order. They share subexpressions, so none may read an earlier
-             ///< target.
-    loop,    ///< `body` for each `var` in [begin, end).
-    branch,  ///< `body` if `condition`.
-    repeat,  ///< `body` while `condition`.
+    write,     ///< Assignments in order. They share subexpressions, so none may read an earlier
+               ///< target.
+    loop,      ///< `body` for each `var` in [begin, end).
+    branch,    ///< `body` if `condition`.
+    repeat,    ///< `body` while `condition`.
+    prefetch,  ///< Starts to bring in what the load `condition` names. It need not be in range.
   };
 
   Kind kind = Kind::write;
@@ -39,6 +40,7 @@ Block loop(const Dim& begin, const Dim& end, const std::function<Block(const Dim
            const std::optional<Dim>& most = std::nullopt);
 Block branch(const Expr& condition, Block body);
 Stmt repeat(const Expr& condition, Block body);
+Stmt prefetch(const Expr& load);
 
 void append(Block& block, Block more);
 

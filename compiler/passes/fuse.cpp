@@ -44,6 +44,16 @@ bool is_view(const Expr& body) {
   return body.is(Op::literal) || (body.is(Op::load) && !position_of(body).reads_data());
 }
 
+/// Whether it needs a tile of its own: a reduction, or a stencil over many neighbours.
+bool is_heavy(const Expr& body) {
+  constexpr int many = 6;
+  std::map<Tensor, int> loads;
+  for (const Expr& load : find_all(body, Op::load)) {
+    if (!load->tensor->is_constant && ++loads[tensor_of(load)] >= many) return true;
+  }
+  return body->has_reduce;
+}
+
 /// Whether the kernel would read some element more than once.
 bool repeats(const Read& read, const Tensor& tensor) {
   double reads = 1;
@@ -138,7 +148,7 @@ class Fuser {
     }
     for (const Read& read : reads) {
       nodes_[read.kernel] += nodes;
-      if (compute->body->has_reduce) reducing_.insert(piece_of(read));
+      if (is_heavy(compute->body)) reducing_.insert(piece_of(read));
       Rewriter in_kernel;
       in_kernel.replace(compute->axes, read.index);
       FingerprintSet seen;
@@ -167,7 +177,7 @@ class Fuser {
     const Read& read = reads.front();
     if (reads.size() > 1 || repeats(read, tensor)) return false;
     // One reduction gets a kernel's registers to itself.
-    return !compute.body->has_reduce ||
+    return !is_heavy(compute.body) ||
            (!read.in_reduction && !read.irregular && !reducing_.contains(piece_of(read)));
   }
 

@@ -5,6 +5,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/lower_reductions.h"
 #include "compiler/passes/pack_operands.h"
+#include "compiler/passes/prefetch.h"
 #include "compiler/passes/use_dots.h"
 
 namespace kpack {
@@ -37,6 +38,7 @@ class NestWriter {
 
  private:
   struct Place {
+    Dim number;
     Dim start;
     const Run* run;
   };
@@ -50,7 +52,7 @@ class NestWriter {
     Dim first;  // The number of the run's first tile.
     for (const Run& run : axis.runs) {
       const auto body = [&](const Dim& tile) {
-        places_.push_back({run.start + tile * run.size, &run});
+        places_.push_back({first + tile, run.start + tile * run.size, &run});
         Block inner = write_axis(depth + 1);
         places_.pop_back();
         return inner;
@@ -77,7 +79,7 @@ class NestWriter {
     Index columns = {0};
     bool interior = false;
     for (size_t i = 0; i < places_.size(); ++i) {
-      const auto& [start, run] = places_[i];
+      const auto& [number, start, run] = places_[i];
       const Var& var = plan_.axes[i].var;
       if (var == plan_.row) {
         interior = run->interior;
@@ -94,15 +96,36 @@ class NestWriter {
                                         std::ssize(rows) * std::ssize(columns), target_);
     const Expr element = output_.stored({outer(nest_.position)});
     std::vector<Assignment> tile;
+    Shape spans;
+    for (const Var& axis : plan_.unrolled) spans.push_back(axis.extent());
     for (const Dim& row : rows) {
       for (const Dim& column : columns) {
-        Rewriter here;
-        if (plan_.row) here.replace(plan_.row, row);
-        if (plan_.lane) here.replace(plan_.lane, column);
-        tile.push_back({here(element), here(value)});
+        for (int64_t point = 0; point < volume(spans).constant(); ++point) {
+          Rewriter here;
+          here.replace(plan_.unrolled, unflatten(point, spans));
+          if (plan_.row) here.replace(plan_.row, row);
+          if (plan_.lane) here.replace(plan_.lane, column);
+          tile.push_back({here(element), here(value)});
+        }
       }
     }
-    return lower_tile(std::move(tile), target_);
+    Block block = lower_tile(std::move(tile), target_);
+    if (plan_.prefetchers > 0) add_prefetches(block);
+    return block;
+  }
+
+  void add_prefetches(Block& tile) const {
+    const Workload work(nest_);
+    const auto weights = std::ranges::find_if(work.accesses, [&](const Access& access) {
+      return access.is_reduced() && access.position.mentions(plan_.lane);
+    });
+    Dim number;
+    for (size_t i = 0; i < places_.size(); ++i) {
+      const TiledAxis& axis = plan_.axes[i];
+      if (!weights->position.mentions(axis.var)) number = number * axis.tiles() + places_[i].number;
+    }
+    prefetch_next_panel(tile, static_cast<int64_t>(weights->trips()) * plan_.panel * weights->depth,
+                        number, plan_.prefetchers);
   }
 
   /// The positions along the lane axis of each vector in a tile.
@@ -164,9 +187,7 @@ Kernel lower_compute(const Tensor& tensor, const Target& target) {
       loop.body = writer.write_unit(loop.var);
     }
 
-    Dim operations = work.reduced_operations + work.other_operations;
-    for (const Var& axis : nest.axes) operations = operations * axis.extent();
-    kernel.operations = kernel.operations + operations;
+    kernel.operations = kernel.operations + plan.operations;
     cycles = cycles + plan.cycles;
     most_units = max(most_units, units);
   }

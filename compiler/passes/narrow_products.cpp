@@ -14,6 +14,7 @@ namespace {
 constexpr DType word = DType::int32;
 /// A longer sum of bytes might overflow, which a float one must not.
 constexpr int64_t most_float_terms = INT32_MAX / (255 * 255);
+constexpr int64_t most_exact_terms = (1 << 22) / (255 * 255);
 
 std::vector<Var> mentioned(std::vector<Var> vars, const Expr& x) {
   std::erase_if(vars, [&](const Var& var) { return !x.mentions(var); });
@@ -81,6 +82,7 @@ class Product {
 
   /// The sum plus `bias`, which is an int32 made of constants.
   Expr rewrite(const Target& target, const Expr& bias, NarrowCopies& copies) const {
+    if (suits_floats(target)) return in_floats(bias, copies);
     const auto [type, offset] = storage_for(target);
     const Expr input = cast(word, copies.of(x_, type, offset));
     const Expr zero = x_.zero - offset;
@@ -138,15 +140,38 @@ class Product {
     return true;
   }
 
+  bool shares_inputs() const {
+    return std::ranges::any_of(axes(), [&](const Var& axis) {
+      return weight_.mentions(axis) && !x_.stored.mentions(axis);
+    });
+  }
+
+  /// No dot product helps a depthwise layer. A float multiply-add is one instruction with no
+  /// widening, and is exact on so short a sum.
+  bool suits_floats(const Target& target) const {
+    return target.has_fma && !target.is_microcontroller && !shares_inputs() &&
+           x_.zero->vars.empty() &&
+           volume(extents_of(sum_->bound)).range().high <= most_exact_terms;
+  }
+
+  Expr in_floats(const Expr& bias, NarrowCopies& copies) const {
+    const std::vector<Var> vars = weight_->vars.list();
+    const Tensor weights = spread(vars, cast(DType::float32, weight_));
+    const Expr term =
+        copies.of(x_, DType::float32, x_.zero) * weights(Index(vars.begin(), vars.end()));
+    const Expr sum = reduce(Op::add, sum_->bound, when(covered_, term, 0));
+    if (is_float(sum_.dtype())) return sum * (x_.scale * w_.scale);
+    // Adding this leaves an integer in the low bits.
+    const Expr shifter = literal(DType::float32, 0x1.8p23);
+    return bitcast(word, sum + shifter) - bitcast(word, shifter) + bias;
+  }
+
   /// The type to keep the input in, and what to take off it first.
   std::pair<DType, Expr> storage_for(const Target& target) const {
     const DType stored = x_.stored.dtype();
     const Expr to_unsigned = cast(word, Expr(stored, lowest_of(stored)));
-    const bool shares_inputs = std::ranges::any_of(axes(), [&](const Var& axis) {
-      return weight_.mentions(axis) && !x_.stored.mentions(axis);
-    });
     const std::vector<DType>& wanted = target.dot.input_types;
-    if (shares_inputs && wanted.size() == 1) {
+    if (shares_inputs() && wanted.size() == 1) {
       if (wanted[0] == DType::int16)
         return {DType::int16, x_.zero->vars.empty() ? x_.zero : literal(word, 0)};
       return {wanted[0], to_unsigned + (wanted[0] == DType::int8 ? 128 : 0)};

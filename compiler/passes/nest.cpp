@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t max_pieces = 64;
 constexpr int max_splits = 12;
+constexpr int64_t max_cut_divisor = 4;
 
 std::vector<Dim> dims_in(const Expr& x) {
   std::vector<Dim> dims;
@@ -110,8 +111,16 @@ void sort_by_stride(const Loops& loops) {
   });
 }
 
+using Halves = std::optional<std::pair<Nest, Nest>>;
+
+Nest part_of(Nest nest, size_t axis, const Dim& begin, const Dim& end) {
+  const Var var = Var::index(end - begin);
+  Loops{nest.axes, nest.position, nest.value}.replace(axis, 1, {var}, {begin + var});
+  return nest;
+}
+
 /// Cuts a nest in two at the first condition that depends on a single axis.
-std::optional<std::pair<Nest, Nest>> cut(const Nest& nest) {
+Halves cut_at_condition(const Nest& nest) {
   for (const Expr& condition : find_all(nest.value, Op::holds)) {
     for (size_t i = 0; i < nest.axes.size(); ++i) {
       const Var& axis = nest.axes[i];
@@ -119,18 +128,40 @@ std::optional<std::pair<Nest, Nest>> cut(const Nest& nest) {
       const Dim rest = condition->dims[0] - stride * axis;
       if ((stride != 1 && stride != -1) || has_loop_variable(rest)) continue;
       const Dim at = clamp(stride == 1 ? -rest : rest + 1, 0, axis.extent());
-      const auto side = [&](const Dim& begin, const Dim& end, bool holds) {
-        Nest piece = nest;
-        piece.value =
-            Rewriter().replace(condition, literal(DType::boolean, holds ? 1 : 0))(piece.value);
-        const Var var = Var::index(end - begin);
-        Loops{piece.axes, piece.position, piece.value}.replace(i, 1, {var}, {begin + var});
-        return piece;
+      const auto where = [&](bool holds) {
+        return Nest{
+            nest.axes, nest.position,
+            Rewriter().replace(condition, literal(DType::boolean, holds ? 1 : 0))(nest.value)};
       };
-      return std::pair(side(0, at, stride == -1), side(at, axis.extent(), stride == 1));
+      return std::pair(part_of(where(stride == -1), i, 0, at),
+                       part_of(where(stride == 1), i, at, axis.extent()));
     }
   }
   return std::nullopt;
+}
+
+/// Cuts off the remainder of an axis that is divided by a small number, so that the rest can split.
+Halves cut_remainder(const Nest& nest) {
+  Halves halves;
+  for (const Dim& dim : nest.value->has_reduce ? Index() : dims_in(nest.value)) {
+    visit_atoms(dim, [&](const Atom& atom) {
+      const auto axis = std::ranges::find(nest.axes, atom.left.as_atom(), &Var::get);
+      if (halves || atom.kind != Atom::Kind::divide || axis == nest.axes.end() ||
+          !atom.right.is_constant() || atom.right.constant() > max_cut_divisor ||
+          exact_quotient(axis->extent(), atom.right) ||
+          axis->extent().range().high < atom.right.constant())
+        return;
+      const auto i = static_cast<size_t>(axis - nest.axes.begin());
+      const Dim whole = axis->extent() / atom.right * atom.right;
+      halves = {part_of(nest, i, 0, whole), part_of(nest, i, whole, axis->extent())};
+    });
+  }
+  return halves;
+}
+
+Halves cut(const Nest& nest) {
+  Halves halves = cut_at_condition(nest);
+  return halves ? halves : cut_remainder(nest);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "compiler/passes/choose_layouts.h"
 #include "compiler/passes/describe_variant.h"
 #include "compiler/passes/fold_constants.h"
+#include "compiler/passes/fold_scales.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/narrow_products.h"
 #include "compiler/passes/sequence.h"
@@ -19,9 +20,10 @@ schema::VariantT lower(const Entry& entry, const CompileOptions& options, const 
   const auto optimise = [&](Graph graph) {
     graph = narrow_products(std::move(graph), target);
     if (!options.avoids_winograd && !target.is_microcontroller)
-      graph = use_winograd(std::move(graph));
+      graph = use_winograd(std::move(graph), target);
     graph = fold_constants(std::move(graph));
     graph = fuse(std::move(graph), options.streams > 1);
+    graph = fold_scales(std::move(graph));
     graph = choose_layouts(std::move(graph));
     return graph;
   };

@@ -7,10 +7,13 @@
 #include "compiler/passes/choose_lanes.h"
 #include "compiler/passes/use_dots.h"
 
+#include "/tmp/knob.h"
 namespace kpack {
 namespace {
 
 constexpr int64_t max_rows = 14;
+constexpr int64_t max_prefetchers = 8;
+constexpr int64_t max_unrolled_points = 36;
 /// Past this many rows near the padding, tiles made for each position are not worth their code.
 constexpr int64_t max_border_rows = 8;
 
@@ -39,11 +42,12 @@ class Scheduler {
   }
 
   Schedule run() {
+    choose_unrolled_axes();
     choose_row_axis();
     find_interior();
     choose_tile();
     for (const Var& axis : nest_.axes) {
-      if (axis != plan_.row && axis != plan_.lane)
+      if (axis != plan_.row && axis != plan_.lane && std::ranges::count(plan_.unrolled, axis) == 0)
         plan_.axes.push_back({axis, {{0, axis.extent()}}});
     }
     if (plan_.row) plan_.axes.push_back({plan_.row, row_runs()});
@@ -70,8 +74,24 @@ class Scheduler {
                                [&](const Access* a) { return !a->position.mentions(axis); });
   }
 
+  void choose_unrolled_axes() {
+    if (!work_.reductions.empty() || !plan_.lane) return;
+    for (const Var& axis : nest_.axes) {
+      const int64_t extent = axis.extent().is_constant() ? axis.extent().constant() : INT32_MAX;
+      const auto shared = std::ranges::count_if(work_.accesses, [&](const Access& access) {
+        return access.position.mentions(plan_.lane) && !access.position.mentions(axis) &&
+               !access.load->tensor->is_constant;
+      });
+      if (axis == plan_.lane || extent > std::min<int64_t>(shared, 8) || shared < 4 ||
+          unrolled_points_ * extent > max_unrolled_points)
+        continue;
+      plan_.unrolled.push_back(axis);
+      unrolled_points_ *= extent;
+    }
+  }
+
   void choose_row_axis() {
-    if (!plan_.lane) return;
+    if (!plan_.lane || !plan_.unrolled.empty()) return;
     double best = 0;
     for (const Var& axis : nest_.axes) {
       if (axis == plan_.lane) continue;
@@ -135,6 +155,21 @@ class Scheduler {
     return cycles;
   }
 
+  /// The rows of a tile read the same inputs at different taps of an unrolled innermost loop. Each
+  /// input is then loaded once, and the weights of all those taps are held.
+  int64_t overlapping_taps() const {
+    const Access& input = *broadcasts_.front();
+    if (!plan_.row || input.loops.empty() || work_.dot.defined()) return 1;
+    const int64_t taps = estimate(input.loops.back().extent());
+    const auto stride = [&](const Var& var) {
+      return estimate(stride_of(input.position, var).value_or(0));
+    };
+    const bool overlaps = stride(plan_.row) > 0 &&
+                          stride(plan_.row) < taps * stride(input.loops.back()) &&
+                          stride(plan_.row) % stride(input.loops.back()) == 0;
+    return overlaps && taps < 8 ? taps : 1;
+  }
+
   /// A tile holds on to its vector operands if it has several rows.
   bool fits_registers(int64_t sums, int64_t held) const {
     if (!work_.dot.defined())
@@ -153,7 +188,7 @@ class Scheduler {
     int64_t vectors = 1;
     if (work_.reductions.empty()) {
       rows_ = plan_.row ? plan_.lanes : 1;
-      vectors = plan_.row
+      vectors = plan_.row || !plan_.unrolled.empty()
                     ? 1
                     : std::min<int64_t>(most_vectors, (work_.other_operations > 12 ? 2 : 4) /
                                                           (target_.is_microcontroller ? 2 : 1));
@@ -162,7 +197,8 @@ class Scheduler {
       for (int64_t v = 1; v <= most_vectors; ++v) {
         for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
           const double cycles = contraction_cycles(r, v);
-          if (!fits_registers(sums * r * v, r > 1 ? v : 0) || cycles >= least) continue;
+          if (!fits_registers(sums * r * v, r > 1 ? v * overlapping_taps() : 0) || cycles >= least)
+            continue;
           least = cycles;
           rows_ = r;
           vectors = v;
@@ -266,13 +302,16 @@ class Scheduler {
   }
 
   void choose_chunks() {
-    const int64_t per_point =
-        std::max<int64_t>(estimate(work_.reduced_operations) + work_.other_operations, 4);
+    // An unrolled tile does most of its work once for a whole row.
+    const Dim operations = work_.reduced_operations + work_.other_operations / unrolled_points_;
+    const int64_t overhead = plan_.unrolled.empty() ? 4 : 12;
+    const int64_t per_point = (estimate(operations) + overhead) * unrolled_points_;
     const int64_t per_cycle = (plan_.lane || !work_.reductions.empty() ? plan_.lanes : 1) *
                               int64_t{is_contraction() ? 4 : 2};
     Dim points = 1;
     for (const Var& axis : nest_.axes) points = points * axis.extent();
-    plan_.cycles = points * (work_.reduced_operations + work_.other_operations + 4) / per_cycle;
+    plan_.operations = points * operations;
+    plan_.cycles = points * (operations + overhead) / per_cycle;
 
     if (target_.is_microcontroller) return;
 
@@ -280,16 +319,57 @@ class Scheduler {
     const bool by_panels = is_contraction() && plan_.row && plan_.axes.back().tiles() != 1 &&
                            footprint(vectors_, plan_.lane, estimate(plan_.lane.extent())) >
                                0.5 * static_cast<double>(target_.l1_bytes);
+    const bool by_rows = knob("ROWS", 1) && is_contraction() && plan_.row &&
+                         bytes_of(vectors_) < bytes_of(broadcasts_);
+    if (by_rows && !by_panels) move_groups_inside_rows();
     if (by_panels) {
       plan_.axes.back().chunk = 1;
-      const double tile_bytes = footprint(broadcasts_, plan_.row, rows_);
-      chunk_from(plan_.axes.size() - 1, tile_bytes, 0.35 * static_cast<double>(target_.l2_bytes),
-                 true);
+      const double room = std::min(0.35 * static_cast<double>(target_.l2_bytes),
+                                   by_rows ? 0.6 * tile_bytes_of_all_rows() : HUGE_VAL);
+      chunk_from(plan_.axes.size() - 1, footprint(broadcasts_, plan_.row, rows_), room, true);
+      if (by_rows) move_groups_inside_rows();
+      choose_prefetchers();
     } else if (!plan_.cycles.is_constant() || plan_.cycles.constant() >= 2 * cycles_per_block) {
       const auto tile_cycles =
           static_cast<double>(per_point * rows_ * plan_.panel) / static_cast<double>(per_cycle);
       chunk_from(plan_.axes.size(), tile_cycles, cycles_per_block / 3.0, false);
     }
+  }
+
+  static int64_t bytes_of(const std::vector<const Access*>& accesses) {
+    return estimate(tensor_of(accesses.front()->load).size()) *
+           size_of(accesses.front()->load.dtype());
+  }
+
+  double tile_bytes_of_all_rows() const {
+    double bytes = footprint(broadcasts_, plan_.row, rows_);
+    for (const TiledAxis& axis : plan_.axes)
+      bytes *= shares_vectors(axis.var) ? static_cast<double>(estimate(axis.tiles())) : 1;
+    return bytes;
+  }
+
+  /// Threads then divide the rows, as they do in the kernels around this one, and each finds its
+  /// inputs in its own cache.
+  void move_groups_inside_rows() {
+    const auto stride = [&](const Var& var) {
+      return estimate(stride_of(nest_.position, var).value_or(0));
+    };
+    std::stable_partition(plan_.axes.begin(), plan_.axes.end() - 1, [&](const TiledAxis& axis) {
+      return shares_vectors(axis.var) || stride(axis.var) > stride(plan_.row);
+    });
+  }
+
+  void choose_prefetchers() {
+    const Tensor weights = tensor_of(vectors_.front()->load);
+    if (vectors_.size() > 1 || !weights->is_constant ||
+        weights.size().constant() * size_of(weights.dtype()) < target_.l2_bytes / 8)
+      return;
+    int64_t tiles = 1;
+    for (const TiledAxis& axis : plan_.axes) {
+      if (shares_vectors(axis.var))
+        tiles *= std::min(estimate(axis.tiles()), axis.chunk > 0 ? axis.chunk : INT32_MAX);
+    }
+    plan_.prefetchers = tiles > 1 ? std::min<int64_t>(tiles, max_prefetchers) : 0;
   }
 
   /// Takes whole axes, from before `end` outwards, while a unit's cost stays within `budget`.
@@ -316,6 +396,7 @@ class Scheduler {
   std::vector<const Access*> vectors_;     ///< Loads in reductions that vary along the lane axis.
   std::vector<const Access*> broadcasts_;  ///< Those that do not.
   int64_t rows_ = 1;
+  int64_t unrolled_points_ = 1;
   Dim interior_begin_;
   Dim interior_end_;
 };

@@ -1,11 +1,12 @@
 #pragma once
 
+#include "compiler/codegen/target.h"
 #include "compiler/ir/tensor.h"
 
 namespace kpack {
 
-/// Computes 3x3 float32 convolutions of stride 1 by Winograd's F(4x4, 3x3) where that pays: a
-/// quarter of the multiplies, for weights four times the size and a larger rounding error.
-Graph use_winograd(Graph graph);
+/// Rewrites float32 convolutions of stride 1, along one or two axes, to take up to four times fewer
+/// multiplications, where that outweighs the transforms and the larger weights.
+Graph use_winograd(Graph graph, const Target& target);
 
 }  // namespace kpack

@@ -1,21 +1,33 @@
 """kpack and its peers behind one interface: `outputs()`, and `sample()` in microseconds."""
 
 import functools
+import hashlib
 import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
+import iree.runtime
 import numpy as np
+import onnx
 import onnxruntime
 import openvino
-from harness import BUILD, Pack, kpack, model, node, sample, save_tensor
+from ai_edge_litert.interpreter import Interpreter
+from harness import BUILD, Pack, kpack, model, node, sample, save_tensor, value_info
 
 SECONDS = 0.15
 ROUNDS = 7
+IREE_FLAGS = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-opt-level=O3",
+    "--iree-opt-data-tiling",
+]
 ONEDNN = BUILD / "onednn_matmul"
 
 
@@ -31,28 +43,29 @@ def median_time(action):
 
 
 def interleaved(engines):
-    """Each engine's median over rounds in which all take turns."""
-    rounds = [[engine.sample() for engine in engines] for _ in range(ROUNDS)]
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+    """Each engine's median over rounds in which all take turns; None for one that is None."""
+    rounds = [[engine and engine.sample() for engine in engines] for _ in range(ROUNDS)]
+    return [column[0] and statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
 class Kpack:
     def __init__(self, source, inputs, threads=1, flags=()):
         self.scratch = tempfile.TemporaryDirectory()
         folder = Path(self.scratch.name)
-        start = time.perf_counter()
         self.pack = Pack(folder, source, *flags)
-        self.compile_seconds = time.perf_counter() - start
         self.files = [save_tensor(folder / f"x{i}.pb", x) for i, x in enumerate(inputs)]
         self.threads = threads
 
     def outputs(self):
         return self.pack.run(*self.files, flags=["--threads", self.threads])
 
-    def sample(self):
+    def bench(self, *flags, seconds=SECONDS):
         inputs = [word for path in self.files for word in ("--input", path)]
-        flags = ["--json", "--seconds", SECONDS, "--threads", self.threads]
-        self.report = json.loads(kpack("bench", self.pack.path, *flags, *inputs))
+        flags = [*flags, "--json", "--seconds", seconds, "--threads", self.threads]
+        return json.loads(kpack("bench", self.pack.path, *flags, *inputs))
+
+    def sample(self):
+        self.report = self.bench()
         return self.report["median_us"]
 
 
@@ -108,6 +121,75 @@ class OpenVino(PythonPeer):
 
     def outputs(self):
         return [np.array(tensor.data) for tensor in self.request.output_tensors]
+
+
+class Iree(PythonPeer):
+    """Compiled for this processor and these shapes. That is slow, so the result is kept."""
+
+    def __init__(self, source, inputs, threads=1):
+        network = onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source)
+        constants = {tensor.name for tensor in network.graph.initializer}
+        free = [value for value in network.graph.input if value.name not in constants]
+        del network.graph.input[:]
+        network.graph.input.extend(value_info(v.name, x) for v, x in zip(free, inputs, strict=True))
+        network.ir_version = max(network.ir_version, 4)
+        binary = self.compiled(network.SerializeToString())
+        iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+        self.config = iree.runtime.Config("local-sync" if threads == 1 else "local-task")
+        module = iree.runtime.VmModule.copy_buffer(self.config.vm_instance, binary)
+        name = next(name for name in module.function_names if not name.endswith(("$async", "init")))
+        self.function = iree.runtime.load_vm_module(module, self.config)[name]
+        self.inputs = [iree.runtime.asdevicearray(self.config.device, x) for x in inputs]
+
+    @staticmethod
+    def compiled(network):
+        path = BUILD / f"iree-{hashlib.sha256(network).hexdigest()[:16]}.vmfb"
+        tools = Path(sys.executable).parent
+        if not path.exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                source, text = Path(scratch) / "m.onnx", Path(scratch) / "m.mlir"
+                source.write_bytes(network)
+                for command in (
+                    [tools / "iree-import-onnx", source, "--opset-version", "17", "-o", text],
+                    [tools / "iree-compile", text, *IREE_FLAGS, "-o", path],
+                ):
+                    subprocess.run(command, check=True, capture_output=True)
+        return path.read_bytes()
+
+    def call(self):
+        return self.function(*self.inputs)
+
+    def outputs(self):
+        results = self.call()
+        return [np.array(x) for x in (results if isinstance(results, tuple | list) else [results])]
+
+
+class LiteRt:
+    """With XNNPACK, its default. A call from Python takes under a microsecond, and is left in."""
+
+    def __init__(self, path, inputs, threads=1):
+        self.interpreter = Interpreter(str(path), num_threads=threads)
+        self.interpreter.allocate_tensors()
+        self.inputs = inputs
+
+    @staticmethod
+    def made_up_inputs(path):
+        details = Interpreter(str(path)).get_input_details()
+        return [sample(*map(int, item["shape"]), dtype=item["dtype"]) for item in details]
+
+    def outputs(self):
+        for item, values in zip(self.interpreter.get_input_details(), self.inputs, strict=True):
+            self.interpreter.set_tensor(item["index"], values)
+        self.interpreter.invoke()
+        return [
+            self.interpreter.get_tensor(x["index"]) for x in self.interpreter.get_output_details()
+        ]
+
+    def sample(self):
+        self.outputs()
+        elapsed = median_time(self.interpreter.invoke)
+        time.sleep(0.05)
+        return elapsed
 
 
 class OneDnn:

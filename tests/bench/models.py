@@ -1,5 +1,6 @@
 """The models of the benchmark, each as a file, its inputs and the flags that fix its shapes."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,10 @@ SHARED = (
 ).split()
 LIGHT = ["squeezenet", "shufflenet", "resnet50"]
 NAMES = [*SHARED, *LIGHT, "minilm_16", "minilm_128"]
+
+
+def chosen():
+    return [name for name in NAMES if name in sys.argv] or NAMES
 
 
 def minilm():

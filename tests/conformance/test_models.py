@@ -87,7 +87,7 @@ def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(tmp_path, 
     constants = {"w": sample(19, 24, 3, 3), "b": sample(19)}
     source = model(nodes, {"x": (np.float32, [2, 24, *size])}, constants=constants)
     (expected,) = onnx_runtime(source, x)
-    for flags, kernel_count, error in [([], 5, 2e-5), (["--no-winograd"], 1, 2e-6)]:
+    for flags, kernel_count, error in [([], 3, 2e-5), (["--no-winograd"], 1, 2e-6)]:
         pack = Pack(tmp_path, source, *flags)
         assert len(pack.variant()["kernels"]) == kernel_count
         assert_close(pack.run(x), [expected], rtol=0, atol=error * expected.max())

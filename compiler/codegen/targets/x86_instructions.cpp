@@ -56,7 +56,7 @@ Value* x86_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
 void use_x86_integers(Target& target, bool has_vnni) {
   target.dot = {.depths = {has_vnni ? 4 : 2},
                 .input_types = {has_vnni ? DType::uint8 : DType::int16},
-                .registers = target.vector_registers - (has_vnni ? 0 : 1),
+                .registers = target.vector_registers - (has_vnni ? 0 : 2),
                 .emit = has_vnni ? vnni_dot : multiply_pairs};
   target.emit_fixed_point = x86_fixed_point;
 }
