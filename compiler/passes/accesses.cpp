@@ -78,6 +78,17 @@ Workload::Workload(const Nest& nest) : element_bytes(size_of(nest.value.dtype())
   element_bytes = sums.element_bytes;
 }
 
+Operands::Operands(const Workload& work, const Var& lane) {
+  for (const Access& access : work.accesses) {
+    if (lane && access.is_reduced())
+      (access.position.mentions(lane) ? vectors : broadcasts).push_back(&access);
+  }
+}
+
+bool Operands::shares_vectors(const Var& axis) const {
+  return std::ranges::any_of(vectors, [&](const Access* a) { return !a->position.mentions(axis); });
+}
+
 double reuse_of(const Access& access, const Nest& nest) {
   return points(nest.axes, [&](const Var& axis) { return !access.position.mentions(axis); });
 }

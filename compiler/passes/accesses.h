@@ -28,6 +28,18 @@ struct Workload {
   int element_bytes = 1;  ///< Of the widest type that it works in.
 };
 
+/// The loads in a nest's reductions, by whether they vary along its lane axis.
+struct Operands {
+  Operands(const Workload& work, const Var& lane);
+
+  bool is_contraction() const { return !broadcasts.empty() && !vectors.empty(); }
+  /// Whether the rows of a tile along `axis` would use the same vectors.
+  bool shares_vectors(const Var& axis) const;
+
+  std::vector<const Access*> vectors;
+  std::vector<const Access*> broadcasts;
+};
+
 /// How many points of the nest read each element that `access` reads.
 double reuse_of(const Access& access, const Nest& nest);
 

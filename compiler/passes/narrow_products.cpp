@@ -63,7 +63,8 @@ std::optional<Kinds> kinds_along(const Var& axis, const Expr& covered) {
 class Product {
  public:
   static std::optional<Product> match(const Expr& sum, const Tensor& owner, const Uses& uses) {
-    if (!sum.is(Op::reduce) || sum->combiner != Op::add) return std::nullopt;
+    if (sum->combiner != Op::add || (sum.dtype() != word && sum.dtype() != DType::float32))
+      return std::nullopt;
     const bool is_padded = sum[0].is(Op::when) && sum[0][2].is_value(0);
     const Expr& term = is_padded ? sum[0][1] : sum[0];
     if (!term.is(Op::multiply)) return std::nullopt;

@@ -42,9 +42,13 @@ std::optional<Quantised> Quantised::match(const Expr& value, const Uses& uses) {
   const bool scales = !is_word && value.is(Op::multiply);
   if (!widens && !offsets && !scales) return std::nullopt;
   std::optional<Quantised> found = match(value[0], uses);
-  if (found && offsets)
+  if (found && offsets) {
     found->zero =
         binary(value.is(Op::add) ? Op::subtract : Op::add, found->zero, simplified(value[1]));
+    const Interval zero = range_of(found->zero);
+    const Interval stored = range_of(found->stored);
+    if (zero.low < stored.low || zero.high > stored.high) return std::nullopt;
+  }
   if (found && scales) found->scale = found->scale * simplified(value[1]);
   return found;
 }

@@ -14,8 +14,8 @@ using Uses = std::map<Tensor, int>;
 struct Quantised {
   static std::optional<Quantised> match(const Expr& value, const Uses& uses);
 
-  Expr stored;  ///< A load of an int8 or uint8.
-  Expr zero = literal(DType::int32, 0);
+  Expr stored;                           ///< A load of an int8 or uint8.
+  Expr zero = literal(DType::int32, 0);  ///< In the range of `stored`.
   Expr scale = literal(DType::float32, 1);
   Expr outermost = stored;  ///< The load in the value itself, which leads to `stored`.
   bool is_private = false;  ///< A kernel makes the bytes, and nothing else reads them.

@@ -4,15 +4,16 @@
 #include <cmath>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/choose_chunks.h"
 #include "compiler/passes/choose_lanes.h"
 #include "compiler/passes/use_dots.h"
 
-#include "/tmp/knob.h"
 namespace kpack {
 namespace {
 
+constexpr int cache_line = 64;
 constexpr int64_t max_rows = 14;
-constexpr int64_t max_prefetchers = 8;
+
 constexpr int64_t max_unrolled_points = 36;
 /// Past this many rows near the padding, tiles made for each position are not worth their code.
 constexpr int64_t max_border_rows = 8;
@@ -30,16 +31,12 @@ std::vector<Run> balanced_runs(int64_t extent, int64_t size) {
 
 class Scheduler {
  public:
-  Scheduler(const Nest& nest, const Workload& work, const Target& target)
-      : nest_(nest), work_(work), target_(target) {
-    plan_.lanes = std::max(1, target.vector_bytes / work.element_bytes);
-    plan_.lane = work.dot.defined() ? channel_of(nest, work.dot[0], work.dot[1])
-                                    : choose_lane_axis(nest, work, plan_.lanes);
-    for (const Access& access : work.accesses) {
-      if (!access.is_reduced() || !plan_.lane) continue;
-      (access.position.mentions(plan_.lane) ? vectors_ : broadcasts_).push_back(&access);
-    }
-  }
+  Scheduler(const Nest& nest, const Workload& work, const Target& target, Schedule lanes)
+      : nest_(nest),
+        work_(work),
+        target_(target),
+        plan_(std::move(lanes)),
+        operands_(work, plan_.lane) {}
 
   Schedule run() {
     choose_unrolled_axes();
@@ -52,26 +49,17 @@ class Scheduler {
     }
     if (plan_.row) plan_.axes.push_back({plan_.row, row_runs()});
     if (plan_.lane) plan_.axes.push_back({plan_.lane, lane_runs()});
-    choose_chunks();
-    // With so few registers, it pays to find a channel's weights and scales only once.
-    if (target_.vector_bytes == 0 && plan_.lane && !work_.reductions.empty())
-      std::rotate(plan_.axes.begin(), plan_.axes.end() - 1, plan_.axes.end());
+    estimate_costs();
     return plan_;
   }
 
  private:
-  bool is_contraction() const { return !broadcasts_.empty() && !vectors_.empty(); }
+  bool transposes() const { return work_.reductions.empty() && plan_.row; }
   int64_t rows_available() const {
     return plan_.row ? std::max<int64_t>(estimate(plan_.row.extent()), 1) : 1;
   }
   int64_t vectors_available() const {
     return ceil_ratio(std::max<int64_t>(estimate(plan_.lane.extent()), 1), plan_.lanes);
-  }
-
-  /// Whether the rows of a tile along `axis` would use the same vectors.
-  bool shares_vectors(const Var& axis) const {
-    return std::ranges::any_of(vectors_,
-                               [&](const Access* a) { return !a->position.mentions(axis); });
   }
 
   void choose_unrolled_axes() {
@@ -96,9 +84,9 @@ class Scheduler {
     for (const Var& axis : nest_.axes) {
       if (axis == plan_.lane) continue;
       auto score = static_cast<double>(std::min<int64_t>(estimate(axis.extent()), 4));
-      if (shares_vectors(axis)) score *= 4;
+      if (operands_.shares_vectors(axis)) score *= 4;
       if (work_.reductions.empty() ? !transposes_with(axis)
-                                   : is_contraction() && !shares_vectors(axis))
+                                   : operands_.is_contraction() && !operands_.shares_vectors(axis))
         continue;
       if (score >= best) plan_.row = axis;
       best = std::max(best, score);
@@ -158,7 +146,7 @@ class Scheduler {
   /// The rows of a tile read the same inputs at different taps of an unrolled innermost loop. Each
   /// input is then loaded once, and the weights of all those taps are held.
   int64_t overlapping_taps() const {
-    const Access& input = *broadcasts_.front();
+    const Access& input = *operands_.broadcasts.front();
     if (!plan_.row || input.loops.empty() || work_.dot.defined()) return 1;
     const int64_t taps = estimate(input.loops.back().extent());
     const auto stride = [&](const Var& var) {
@@ -187,12 +175,13 @@ class Scheduler {
           std::min<int64_t>(most_vectors, plan_.lanes > 1 && is_affine_in_lane() ? 2 : 1);
     int64_t vectors = 1;
     if (work_.reductions.empty()) {
-      rows_ = plan_.row ? plan_.lanes : 1;
-      vectors = plan_.row || !plan_.unrolled.empty()
-                    ? 1
-                    : std::min<int64_t>(most_vectors, (work_.other_operations > 12 ? 2 : 4) /
-                                                          (target_.is_microcontroller ? 2 : 1));
-    } else if (is_contraction()) {
+      int64_t wanted = (work_.other_operations > 12 ? 2 : 4) / (target_.is_microcontroller ? 2 : 1);
+      if (!plan_.unrolled.empty()) wanted = 1;
+      if (transposes())
+        wanted = target_.is_microcontroller ? 1 : std::max(cache_line / target_.vector_bytes, 1);
+      plan_.rows = transposes() ? plan_.lanes : 1;
+      vectors = std::min(most_vectors, wanted);
+    } else if (operands_.is_contraction()) {
       double least = HUGE_VAL;
       for (int64_t v = 1; v <= most_vectors; ++v) {
         for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
@@ -200,15 +189,15 @@ class Scheduler {
           if (!fits_registers(sums * r * v, r > 1 ? v * overlapping_taps() : 0) || cycles >= least)
             continue;
           least = cycles;
-          rows_ = r;
+          plan_.rows = r;
           vectors = v;
         }
       }
     } else {
       const int64_t room = std::max<int64_t>(
           target_.vector_registers * (target_.vector_bytes == 0 ? 4 : 3) / 6 / sums, 1);
-      rows_ = std::min({rows_available(), room, max_rows});
-      vectors = std::clamp<int64_t>(room / rows_, 1, most_vectors);
+      plan_.rows = std::min({rows_available(), room, max_rows});
+      vectors = std::clamp<int64_t>(room / plan_.rows, 1, most_vectors);
     }
     plan_.panel = vectors * plan_.lanes;
   }
@@ -225,8 +214,8 @@ class Scheduler {
   std::vector<Run> row_runs() const {
     const Dim extent = plan_.row.extent();
     if (work_.reductions.empty()) {
-      const Dim whole = extent / rows_;
-      return {{0, whole, rows_, rows_}, {whole * rows_, extent % rows_}};
+      const Dim whole = extent / plan_.rows;
+      return {{0, whole, plan_.rows, plan_.rows}, {whole * plan_.rows, extent % plan_.rows}};
     }
     const Dim border = extent - interior_end_ + interior_begin_;
     if (extent.is_constant() && border.is_constant() && border.constant() <= max_border_rows) {
@@ -235,11 +224,11 @@ class Scheduler {
     // Rows near the padding go one at a time, each with its window cut to fit.
     std::vector<Run> runs = {{0, interior_begin_}};
     Dim start = interior_begin_;
-    for (int64_t size = rows_; size > 1;
+    for (int64_t size = plan_.rows; size > 1;
          size = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)))) {
       const Dim count = (interior_end_ - start) / size;
-      runs.push_back(
-          {start, count, size, size, true, size < rows_ ? std::optional<Dim>(1) : std::nullopt});
+      runs.push_back({start, count, size, size, true,
+                      size < plan_.rows ? std::optional<Dim>(1) : std::nullopt});
       start = start + count * size;
     }
     runs.push_back({start, extent - start});
@@ -258,7 +247,7 @@ class Scheduler {
         runs.push_back({start, count, size, size, interior});
       }
     };
-    std::vector<Run> tiles = balanced_runs(extent, rows_);
+    std::vector<Run> tiles = balanced_runs(extent, plan_.rows);
     if (plan_.border_conditions.empty() && tiles.size() == 3) std::swap(tiles[0], tiles[1]);
     int64_t start = 0;
     for (const Run& run : tiles) {
@@ -283,119 +272,23 @@ class Scheduler {
              left}};
   }
 
-  /// Bytes that the given loads touch over the given variables and their own reductions.
-  static double footprint(const std::vector<const Access*>& accesses, const Var& axis,
-                          int64_t span) {
-    double bytes = 0;
-    for (const Access* access : accesses) {
-      auto elements = static_cast<double>(axis && access->position.mentions(axis) ? span : 1);
-      for (const Var& loop : access->loops) {
-        // The taps of a window mostly read what a neighbour has.
-        const bool is_tap =
-            axis && stride_of(access->position, loop) == stride_of(access->position, axis);
-        if (access->position.mentions(loop) && !is_tap)
-          elements *= static_cast<double>(estimate(loop.extent()));
-      }
-      bytes += elements * size_of(access->load.dtype());
-    }
-    return bytes;
-  }
-
-  void choose_chunks() {
-    // An unrolled tile does most of its work once for a whole row.
+  void estimate_costs() {
+    // An unrolled tile does most of its work once for a whole row, and is bound by memory.
     const Dim operations = work_.reduced_operations + work_.other_operations / unrolled_points_;
     const int64_t overhead = plan_.unrolled.empty() ? 4 : 12;
-    const int64_t per_point = (estimate(operations) + overhead) * unrolled_points_;
     const int64_t per_cycle = (plan_.lane || !work_.reductions.empty() ? plan_.lanes : 1) *
-                              int64_t{is_contraction() ? 4 : 2};
+                              int64_t{operands_.is_contraction() ? 4 : 2};
     Dim points = 1;
     for (const Var& axis : nest_.axes) points = points * axis.extent();
     plan_.operations = points * operations;
     plan_.cycles = points * (operations + overhead) / per_cycle;
-
-    if (target_.is_microcontroller) return;
-
-    // Weights that outgrow L1 are taken a panel at a time, against as many rows as L2 holds well.
-    const bool by_panels = is_contraction() && plan_.row && plan_.axes.back().tiles() != 1 &&
-                           footprint(vectors_, plan_.lane, estimate(plan_.lane.extent())) >
-                               0.5 * static_cast<double>(target_.l1_bytes);
-    const bool by_rows = knob("ROWS", 1) && is_contraction() && plan_.row &&
-                         bytes_of(vectors_) < bytes_of(broadcasts_);
-    if (by_rows && !by_panels) move_groups_inside_rows();
-    if (by_panels) {
-      plan_.axes.back().chunk = 1;
-      const double room = std::min(0.35 * static_cast<double>(target_.l2_bytes),
-                                   by_rows ? 0.6 * tile_bytes_of_all_rows() : HUGE_VAL);
-      chunk_from(plan_.axes.size() - 1, footprint(broadcasts_, plan_.row, rows_), room, true);
-      if (by_rows) move_groups_inside_rows();
-      choose_prefetchers();
-    } else if (!plan_.cycles.is_constant() || plan_.cycles.constant() >= 2 * cycles_per_block) {
-      const auto tile_cycles =
-          static_cast<double>(per_point * rows_ * plan_.panel) / static_cast<double>(per_cycle);
-      chunk_from(plan_.axes.size(), tile_cycles, cycles_per_block / 3.0, false);
-    }
-  }
-
-  static int64_t bytes_of(const std::vector<const Access*>& accesses) {
-    return estimate(tensor_of(accesses.front()->load).size()) *
-           size_of(accesses.front()->load.dtype());
-  }
-
-  double tile_bytes_of_all_rows() const {
-    double bytes = footprint(broadcasts_, plan_.row, rows_);
-    for (const TiledAxis& axis : plan_.axes)
-      bytes *= shares_vectors(axis.var) ? static_cast<double>(estimate(axis.tiles())) : 1;
-    return bytes;
-  }
-
-  /// Threads then divide the rows, as they do in the kernels around this one, and each finds its
-  /// inputs in its own cache.
-  void move_groups_inside_rows() {
-    const auto stride = [&](const Var& var) {
-      return estimate(stride_of(nest_.position, var).value_or(0));
-    };
-    std::stable_partition(plan_.axes.begin(), plan_.axes.end() - 1, [&](const TiledAxis& axis) {
-      return shares_vectors(axis.var) || stride(axis.var) > stride(plan_.row);
-    });
-  }
-
-  void choose_prefetchers() {
-    const Tensor weights = tensor_of(vectors_.front()->load);
-    if (vectors_.size() > 1 || !weights->is_constant ||
-        weights.size().constant() * size_of(weights.dtype()) < target_.l2_bytes / 8)
-      return;
-    int64_t tiles = 1;
-    for (const TiledAxis& axis : plan_.axes) {
-      if (shares_vectors(axis.var))
-        tiles *= std::min(estimate(axis.tiles()), axis.chunk > 0 ? axis.chunk : INT32_MAX);
-    }
-    plan_.prefetchers = tiles > 1 ? std::min<int64_t>(tiles, max_prefetchers) : 0;
-  }
-
-  /// Takes whole axes, from before `end` outwards, while a unit's cost stays within `budget`.
-  void chunk_from(size_t end, double cost, double budget, bool only_sharing) {
-    for (size_t i = end; i-- > 0;) {
-      TiledAxis& axis = plan_.axes[i];
-      const int64_t tiles = std::max<int64_t>(estimate(axis.tiles()), 1);
-      if (only_sharing && !shares_vectors(axis.var)) budget = 0;
-      const auto fit = static_cast<int64_t>(std::clamp(budget / cost, 1.0, 1e9));
-      if (fit < tiles) budget = 0;
-      if (!axis.tiles().is_constant()) {
-        axis.chunk = fit;
-      } else if (fit < tiles) {
-        axis.chunk = ceil_ratio(tiles, ceil_ratio(tiles, fit));
-      }
-      cost *= static_cast<double>(tiles);
-    }
   }
 
   const Nest& nest_;
   const Workload& work_;
   const Target& target_;
   Schedule plan_;
-  std::vector<const Access*> vectors_;     ///< Loads in reductions that vary along the lane axis.
-  std::vector<const Access*> broadcasts_;  ///< Those that do not.
-  int64_t rows_ = 1;
+  Operands operands_;
   int64_t unrolled_points_ = 1;
   Dim interior_begin_;
   Dim interior_end_;
@@ -410,7 +303,13 @@ Dim TiledAxis::tiles() const {
 }
 
 Schedule schedule(const Nest& nest, const Workload& work, const Target& target) {
-  return Scheduler(nest, work, target).run();
+  Schedule plan;
+  plan.lanes = std::max(1, target.vector_bytes / work.element_bytes);
+  plan.lane = work.dot.defined() ? channel_of(nest, work.dot[0], work.dot[1])
+                                 : choose_lane_axis(nest, work, plan.lanes);
+  plan = Scheduler(nest, work, target, std::move(plan)).run();
+  choose_chunks(plan, nest, work, target);
+  return plan;
 }
 
 }  // namespace kpack

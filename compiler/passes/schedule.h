@@ -33,6 +33,7 @@ struct Schedule {
   Var row;                      ///< May be absent.
   Var lane;                     ///< If absent, reductions are vectorised along their own loops.
   int lanes = 1;
+  int64_t rows = 1;           ///< In a whole tile.
   int64_t panel = 1;          ///< Elements of the lane axis in a whole tile.
   std::vector<Var> unrolled;  ///< Short axes that a tile spans whole, to share its loads.
   /// Tiles that read one panel of weights in turn, and can meanwhile fetch the next; or 0.

@@ -96,10 +96,12 @@ double cycles_of(const Convolution& c, const Target& target) {
   const double channels = likely(c.channel.extent());
   const double filters = likely(c.filter.extent());
   const double weight_bytes = 4 * points * channels * filters;
-  const double products = weight_bytes * std::max(std::max(tiles, 6.0) / (2 * target.vector_bytes),
-                                                  1 / weight_bytes_per_cycle);
-  if (c.slides[0].tile == 1) return products;
-  return 1.15 * products + 4 * tiles * points * (channels + filters) / transform_bytes_per_cycle;
+  const double products = weight_bytes * std::max(tiles, 6.0) / (2 * target.vector_bytes);
+  const double transformed_bytes =
+      c.slides[0].tile > 1 ? 4 * tiles * points * (channels + filters) : 0;
+  // Prefetching can hide the weights' time, but they also cost their room in the pack and memory.
+  return products + weight_bytes / weight_bytes_per_cycle +
+         transformed_bytes / transform_bytes_per_cycle;
 }
 
 /// Rounding errors grow quickly with the number of points, and multiply along two axes.

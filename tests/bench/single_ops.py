@@ -67,12 +67,12 @@ def peaks():
     x, y = sample(4096, 4096), sample(4096, 4096, seed=1)
     rows = np.random.default_rng(0).permutation(4096)
     for label, op, inputs in [
-        ("Gather of rows", node("Gather", "x y"), [x, rows]),
-        ("Add", node("Add", "x y"), [x, y]),
-        ("Relu", node("Relu", "x"), [x]),
-        ("Transpose", node("Transpose", "x"), [x]),
+        ("Gather of rows", node("Gather", "a b"), [x, rows]),
+        ("Add", node("Add", "a b"), [x, y]),
+        ("Relu", node("Relu", "a"), [x]),
+        ("Transpose", node("Transpose", "a"), [x]),
     ]:
-        row(label, share_of_peak(model([op], dict(zip("xy", inputs, strict=False))), inputs, None))
+        row(label, share_of_peak(model([op], dict(zip("ab", inputs, strict=False))), inputs, None))
 
 
 def launch():
