@@ -28,7 +28,8 @@ uint16_t machine_of(kpack_architecture architecture) {
   switch (architecture) {
     case KPACK_AARCH64: return llvm::ELF::EM_AARCH64;
     case KPACK_ARM_M: return llvm::ELF::EM_ARM;
-    case KPACK_RISCV32: return llvm::ELF::EM_RISCV;
+    case KPACK_RISCV32:
+    case KPACK_RISCV64: return llvm::ELF::EM_RISCV;
     default: return llvm::ELF::EM_X86_64;
   }
 }

@@ -3,6 +3,7 @@
 #include <kpack/host.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static kpack_error error;
 
@@ -25,15 +26,16 @@ static void* take(int64_t bytes) {
 }
 
 int main(int argc, char** argv) {
-  if (argc != 2) {
-    fprintf(stderr, "usage: run_pack PACK\n");
+  const int skips_weights = argc == 3 && strcmp(argv[2], "--no-verify") == 0;
+  if (argc != 2 && !skips_weights) {
+    fprintf(stderr, "usage: run_pack PACK [--no-verify]\n");
     return 2;
   }
   kpack_module* module;
   kpack_variant variant;
   kpack_context* context;
   check(kpack_module_open(argv[1], &module, &error));
-  check(kpack_verify(kpack_module_pack(module), &error));
+  if (!skips_weights) check(kpack_verify(kpack_module_pack(module), &error));
   check(kpack_module_select(module, NULL, &variant, &error));
   check(kpack_context_init(&variant, take((int64_t)variant.context_size), variant.context_size,
                            &context, &error));

@@ -39,8 +39,9 @@ def shared(path):
 
 def runnable_targets():
     lines = kpack("targets").splitlines()
-    levels = [line.split()[0] for line in lines if line.startswith("x86-64")]
-    return levels[: levels.index(lines[0].split()[-1]) + 1]
+    native = lines[0].split()[-1]
+    names = [line.split()[0] for line in lines if line.startswith("x86-64")]
+    return [name for name in names if name == native or ("+" not in name and name < native)]
 
 
 def save_tensor(path, array):

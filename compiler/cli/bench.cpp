@@ -110,8 +110,8 @@ Json profile(runtime::Session& session, const Arguments& arguments, double peak)
 
 void print(const Json& report) {
   if (report.contains("instructions")) {
-    for (const char* key : {"instructions", "stack_bytes", "context_bytes"})
-      fmt::print("{:14}{:10}\n", key, report[key].get<int64_t>());
+    for (const char* key : {"instructions", "stack_bytes", "context_bytes", "firmware_bytes"})
+      fmt::print("{:15}{:10}\n", key, report[key].get<int64_t>());
     return;
   }
   fmt::print("run     {:10.2f} us\nload    {:10.2f} us\nresize  {:10.2f} us\n",
@@ -135,7 +135,8 @@ Json measure_emulated(const Arguments& arguments) {
   return {{"target", run.target},
           {"instructions", run.instructions},
           {"stack_bytes", run.stack_bytes},
-          {"context_bytes", run.context_bytes}};
+          {"context_bytes", run.context_bytes},
+          {"firmware_bytes", run.firmware_bytes}};
 }
 
 Json measure(const Arguments& arguments) {

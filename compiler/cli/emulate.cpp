@@ -10,6 +10,7 @@
 #include "compiler/cli/emulator/job.h"
 #include "compiler/codegen/embedded.h"
 #include "compiler/ir/dim.h"
+#include "packer/elf.h"
 #include "packer/flat_image.h"
 #include "packer/pack_reader.h"
 
@@ -95,10 +96,20 @@ const std::vector<Board>& boards() {
        0x9000'0000,
        128 * mib,
        1},
+      {"rv64",
+       "riscv64",
+       "riscv64",
+       {"virt", "-m", "512M", "-bios", "none", "-cpu", "rv64,v=true,vlen=256,vext_spec=v1.0"},
+       0x8000'0000,
+       0x8010'0040,
+       192 * mib,
+       0x9000'0000,
+       128 * mib,
+       1},
       {"aarch64",
        "aarch64",
        "aarch64",
-       {"virt", "-m", "512M", "-cpu", "cortex-a53", "-nic", "none"},
+       {"virt", "-m", "512M", "-cpu", "cortex-a76", "-nic", "none"},
        0x4020'0000,
        0x4030'0040,
        192 * mib,
@@ -149,8 +160,25 @@ std::string make_job(const Board& board, const schema::VariantT& variant, const 
   return bytes;
 }
 
+std::string link_firmware(const Board& board) {
+  const std::string script = fmt::format(
+      "stack_top = {}; job = {}; start = {};\n"
+      "SECTIONS {{ .image {} : {{ KEEP(*(.start)) *(.text* .rodata* .srodata*) }} /DISCARD/ : {{ "
+      "*(.ARM.exidx* .eh_frame) }} }}\n",
+      board.ram + board.ram_size, board.job, board.start, board.start);
+  return link_objects({std::string(embedded_file(board.harness))}, script, {"start"});
+}
+
+uint64_t flash_bytes_of(const std::string& firmware) {
+  uint64_t bytes = 0;
+  const auto elf = open_elf(firmware);
+  for (const llvm::object::SectionRef& section : elf->sections())
+    bytes += section.isText() || section.isData() ? section.getSize() : 0;
+  return bytes;
+}
+
 /// Gives the contents of the file that the firmware writes.
-std::string run_qemu(const Board& board, const std::string& job) {
+std::string run_qemu(const Board& board, const std::string& firmware, const std::string& job) {
   const llvm::ErrorOr<std::string> qemu = llvm::sys::findProgramByName("qemu-system-" + board.qemu);
   if (!qemu)
     throw Error(
@@ -160,13 +188,7 @@ std::string run_qemu(const Board& board, const std::string& job) {
   folder.write("job", job);
   folder.write("result", "");
   const std::string log = folder.write("log", "");
-  const std::string script = fmt::format(
-      "stack_top = {}; job = {}; start = {};\n"
-      "SECTIONS {{ .image {} : {{ KEEP(*(.start)) *(.text* .rodata* .srodata*) }} /DISCARD/ : {{ "
-      "*(.ARM.exidx* .eh_frame) }} }}\n",
-      board.ram + board.ram_size, board.job, board.start, board.start);
-  folder.write("firmware",
-               link_objects({std::string(embedded_file(board.harness))}, script, {"start"}));
+  folder.write("firmware", firmware);
 
   // Semihosting writes to the working folder.
   const std::string env = "/usr/bin/env";
@@ -212,9 +234,11 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
       KPACK_OK)
     throw runtime::Error(error);
 
+  const std::string firmware = link_firmware(board);
   const std::string result =
-      run_qemu(board, make_job(board, variant, entry.name, bytes,
-                               read_inputs(context, options.inputs, invents_inputs)));
+      run_qemu(board, firmware,
+               make_job(board, variant, entry.name, bytes,
+                        read_inputs(context, options.inputs, invents_inputs)));
   Bytes rest = bytes_of(result);
   const auto take = [&](size_t size) {
     if (size > rest.size()) throw Error("the emulated board's report is cut short");
@@ -228,7 +252,8 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
                       {},
                       std::llround(outcome.ticks * board.instructions_per_tick),
                       outcome.stack_bytes,
-                      outcome.context_bytes};
+                      outcome.context_bytes,
+                      flash_bytes_of(firmware)};
   for (uint32_t i = 0; i < selected.output_count; ++i) {
     kpack_tensor_info info = {};
     kpack_tensor(context, KPACK_OUTPUT, i, KPACK_BOUND, &info, nullptr);

@@ -10,6 +10,7 @@ struct Emulation {
   int64_t instructions;  ///< Of the whole `kpack_run`, to within a tick of the board's counter.
   uint32_t stack_bytes;  ///< The most that it used, the runtime's own frames included.
   uint32_t context_bytes;
+  uint64_t firmware_bytes;  ///< Of the program around the pack: the core, start-up and reporting.
 };
 
 /// Runs the first variant of an entry that has an emulated board, under QEMU. Inputs that are left

@@ -122,10 +122,10 @@ std::string pack_header(const Json& pack, const std::string& prefix) {
   const Json& entries = pack["entries"];
   MacroWriter writer;
   const Macros file = {{"bytes", pack["bytes"]}, {"alignment", pack["alignment"]}};
-  std::string text =
-      fmt::format(header_form, fmt::arg("prefix", prefix), fmt::arg("scope", llvm::StringRef(prefix).upper()),
-                  fmt::arg("file", writer.define(prefix + "_pack", file)),
-                  fmt::arg("memory", writer.define(prefix, memory_of(entries))));
+  std::string text = fmt::format(header_form, fmt::arg("prefix", prefix),
+                                 fmt::arg("scope", llvm::StringRef(prefix).upper()),
+                                 fmt::arg("file", writer.define(prefix + "_pack", file)),
+                                 fmt::arg("memory", writer.define(prefix, memory_of(entries))));
   if (entries.size() == 1) return text + '\n' + writer.define(prefix, signature_of(entries[0]));
   for (const Json& entry : entries) {
     Macros macros = signature_of(entry);

@@ -77,7 +77,8 @@ Markup table(const Row& headings, const std::vector<Row>& rows) {
   for (const Row& row : rows) {
     html += Markup("\n<tr>");
     for (size_t i = 0; i < row.size(); ++i)
-      html += headings[i] == "Name" ? Markup("<td class=\"name\">{}", row[i]) : Markup("<td>{}", row[i]);
+      html += headings[i] == "Name" ? Markup("<td class=\"name\">{}", row[i])
+                                    : Markup("<td>{}", row[i]);
   }
   return html += Markup("</table>\n");
 }
@@ -149,8 +150,9 @@ Markup variant_section(const Json& variant) {
   if (variant["host_arena_bytes"] != 0)
     figures += Markup("<div><dt>host arena<dd>{}</div>", text_of(variant["host_arena_bytes"]));
   Markup html("<h3>{}</h3><dl>{}</dl>\n", text_of(variant["target"]), figures);
-  html += Markup(timeline_form, draw_timeline(variant),
-                 variant["arena_bytes"].is_null() ? " (bound the dims with --dim to see these)" : "");
+  html +=
+      Markup(timeline_form, draw_timeline(variant),
+             variant["arena_bytes"].is_null() ? " (bound the dims with --dim to see these)" : "");
   html += kernel_table(variant);
   return html += task_tables(variant);
 }

@@ -160,7 +160,8 @@ class Timeline {
           Markup(R"(<rect class="block" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}">)"
                  "<title>{} bytes at offset {}\nfrom {}\nuntil {}</title></rect>",
                  x_of(first), top, width, height, bytes, offset, title_of(first), title_of(last));
-      if (height >= 14) shapes += label(x_of(first), top + height / 2, width, std::to_string(bytes));
+      if (height >= 14)
+        shapes += label(x_of(first), top + height / 2, width, std::to_string(bytes));
     }
     return shapes;
   }

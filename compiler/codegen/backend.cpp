@@ -1,6 +1,7 @@
 #include "compiler/codegen/backend.h"
 
 #include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -31,7 +32,8 @@ std::pair<llvm::Reloc::Model, llvm::CodeModel::Model> addressing_of(
     case KPACK_ARM_M: return {llvm::Reloc::ROPI, llvm::CodeModel::Small};
     case KPACK_AARCH64:
       return {llvm::Reloc::PIC_, llvm::CodeModel::Tiny};  // ADRP would fix the page offset.
-    case KPACK_RISCV32: return {llvm::Reloc::Static, llvm::CodeModel::Medium};
+    case KPACK_RISCV32:
+    case KPACK_RISCV64: return {llvm::Reloc::Static, llvm::CodeModel::Medium};
     default: return {llvm::Reloc::PIC_, llvm::CodeModel::Small};
   }
 }
@@ -70,6 +72,31 @@ std::string assemble(llvm::Module& module, llvm::TargetMachine& machine,
   return bytes.str().str();
 }
 
+/// Adds up the scalable slots in LLVM's remarks on the layout of a frame.
+struct ScalableSlots : llvm::DiagnosticHandler {
+  explicit ScalableSlots(uint32_t& total) : total(total) {}
+
+  bool isAnyRemarkEnabled() const override { return true; }
+  bool isAnalysisRemarkEnabled(llvm::StringRef pass) const override {
+    return pass == "stack-frame-layout";
+  }
+  bool handleDiagnostics(const llvm::DiagnosticInfo& info) override {
+    constexpr uint32_t greatest_scale = KPACK_RISCV_MAX_VLEN / 64;
+    const auto* remark = llvm::dyn_cast<llvm::DiagnosticInfoOptimizationBase>(&info);
+    if (remark == nullptr) return false;
+    for (const auto& argument : remark->getArgs()) {
+      llvm::StringRef size = argument.Val;
+      uint32_t bytes = 0;
+      if (argument.Key == "Size" && size.consume_front("vscale x ") &&
+          !size.getAsInteger(10, bytes))
+        total += (bytes + 15) / 16 * 16 * greatest_scale;
+    }
+    return true;
+  }
+
+  uint32_t& total;
+};
+
 void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -88,10 +115,13 @@ void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
 
 }  // namespace
 
-std::string generate_code(const Kernel& kernel, const Target& target, const std::string& symbol,
-                          CodeForm form) {
+Code generate_code(const Kernel& kernel, const Target& target, const std::string& symbol,
+                   CodeForm form) {
   const std::unique_ptr<llvm::TargetMachine> machine = make_machine(target);
+  Code code;
   llvm::LLVMContext context;
+  if (target.architecture == KPACK_RISCV64)
+    context.setDiagnosticHandler(std::make_unique<ScalableSlots>(code.scalable_stack_bytes));
   llvm::Module module("kpack", context);
   module.setTargetTriple(Triple(target.triple));
   module.setDataLayout(machine->createDataLayout());
@@ -101,13 +131,15 @@ std::string generate_code(const Kernel& kernel, const Target& target, const std:
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error(text.str().str());
   optimise(module, *machine);
-  if (form != CodeForm::llvm_ir) {
-    return assemble(module, *machine,
-                    form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile
-                                             : llvm::CodeGenFileType::AssemblyFile);
+  if (form == CodeForm::llvm_ir) {
+    module.print(stream, nullptr);
+    code.bytes = text.str();
+  } else {
+    code.bytes = assemble(module, *machine,
+                          form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile
+                                                   : llvm::CodeGenFileType::AssemblyFile);
   }
-  module.print(stream, nullptr);
-  return text.str().str();
+  return code;
 }
 
 std::string generate_routines(const Target& target) {

@@ -7,9 +7,16 @@ namespace kpack {
 
 enum class CodeForm : uint8_t { llvm_ir, assembly, object };
 
+struct Code {
+  std::string bytes;
+  /// Stack for vector registers of a width that the processor decides, at the widest allowed. An
+  /// object's own record of its frames leaves this out.
+  uint32_t scalable_stack_bytes = 0;
+};
+
 /// Runs one kernel through LLVM. It may be called from several threads at once.
-std::string generate_code(const Kernel& kernel, const Target& target, const std::string& symbol,
-                          CodeForm form);
+Code generate_code(const Kernel& kernel, const Target& target, const std::string& symbol,
+                   CodeForm form);
 
 /// An object with every routine that LLVM may call: soft float, long division and their kin.
 std::string generate_routines(const Target& target);

@@ -31,7 +31,7 @@ uint32_t CodePool::add(const std::string& object, const std::string& symbol) {
 
 CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
   llvm::DefaultThreadPool pool(llvm::hardware_concurrency(jobs));
-  std::vector<std::shared_future<std::string>> pending;
+  std::vector<std::shared_future<Code>> pending;
   std::vector<std::string> symbols;
   for (size_t i = 0; i < kernels_.size(); ++i) {
     const auto* kernel = std::get_if<Kernel>(&kernels_[i]);
@@ -42,7 +42,7 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
   }
   std::vector<std::string> objects;
   for (const auto& object : pending) {
-    objects.push_back(object.get());
+    objects.push_back(object.get().bytes);
     if (progress) progress(objects.size(), pending.size());
   }
 
@@ -68,6 +68,7 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
     } else {
       linked.functions.push_back(
           {image.offsets[next], stack_bytes_of(objects[next]) + call_bytes +
+                                    pending[next].get().scalable_stack_bytes +
                                     (has_imports(objects[next]) ? routine_bytes : 0)});
       ++next;
     }
@@ -85,7 +86,8 @@ std::string CodePool::list(uint32_t kernel, const std::string& title, Listing li
   const bool is_ir = listing == Listing::llvm_ir;
   return fmt::format("{} {}\n{}\n", is_ir ? ';' : '#', heading,
                      generate_code(*generated, target_, symbol_of(kernel),
-                                   is_ir ? CodeForm::llvm_ir : CodeForm::assembly));
+                                   is_ir ? CodeForm::llvm_ir : CodeForm::assembly)
+                         .bytes);
 }
 
 }  // namespace kpack

@@ -30,10 +30,11 @@ foreach name, flags : {
   'thumbv6m': ['--target=thumbv6m-none-eabi', arm, 'thumbv6m-none-elf'],
   'thumbv7m': ['--target=thumbv7m-none-eabi', arm, 'thumbv7m-none-elf'],
   'riscv32': ['--target=riscv32-none-elf', '-march=rv32imac_zicsr', '-mno-relax', '-mcmodel=medany'],
+  'riscv64': ['--target=riscv64-none-elf', '-march=rv64imac_zicsr', '-mno-relax', '-mcmodel=medany'],
   'aarch64': ['--target=aarch64-none-elf', '-mgeneral-regs-only', '-mstrict-align'],
 }
   embedded += custom_target(
-    input: [harness, core_sources, name == 'aarch64' ? [] : routines],
+    input: [harness, core_sources, name.endswith('64') ? [] : routines],
     output: name + '.o',
     depend_files: [soft_float, core_headers, files('../cli/emulator/job.h')],
     command: [

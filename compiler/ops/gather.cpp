@@ -63,13 +63,8 @@ Tensor gather_v2(const Call& op) {
 
 Tensor gather_elements(const Call& op) {
   const Tensor& data = op[0];
-  const Tensor& indices = op.ranked(1, data.rank());
   const int64_t axis = op.axis("axis", 0);
-  for (int64_t a = 0; a < data.rank(); ++a) {
-    if (a != axis)
-      require(data.dim(a) - indices.dim(a), "a dim of the indices must be at most that of the data",
-              indices.dim(a), data.dim(a));
-  }
+  const Tensor& indices = element_indices(op, axis);
   return compute(data.dtype(), indices.shape(), [&](const Index& i) {
     const CheckedIndex index(indices(i), data.dim(axis));
     return when(index.valid, data.stored(splice(i, axis, index.position)), 0);
@@ -109,6 +104,17 @@ CheckedIndex::CheckedIndex(const Expr& index, const Dim& extent, bool wraps) {
 
 Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis) {
   return gather(data, indices, axis, 0, wrap_or_fail);
+}
+
+const Tensor& element_indices(const Call& op, int64_t axis) {
+  const Tensor& data = op[0];
+  const Tensor& indices = op.ranked(1, data.rank());
+  for (int64_t a = 0; a < data.rank(); ++a) {
+    if (a != axis)
+      require(data.dim(a) - indices.dim(a), "a dim of the indices must be at most that of the data",
+              indices.dim(a), data.dim(a));
+  }
+  return indices;
 }
 
 void add_gather_ops(OpTable& table) {

@@ -81,6 +81,8 @@ struct CheckedIndex {
   Dim position;
   Expr valid;
 };
+/// The indices of GatherElements or ScatterElements, which must fit the data on the other axes.
+const Tensor& element_indices(const Call& op, int64_t axis);
 Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis);
 
 // reductions.cpp

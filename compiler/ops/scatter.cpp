@@ -39,13 +39,8 @@ std::string reduction_of(const Call& op) {
 
 Tensor scatter_elements(const Call& op) {
   const Tensor& data = op[0];
-  const Tensor& indices = op.ranked(1, data.rank());
   const int64_t axis = op.axis("axis", 0);
-  for (int64_t a = 0; a < data.rank(); ++a) {
-    if (a != axis)
-      require(data.dim(a) - indices.dim(a), "a dim of the indices must be at most that of the data",
-              indices.dim(a), data.dim(a));
-  }
+  const Tensor& indices = element_indices(op, axis);
   return scatter(data, conform(op[2], indices.shape(), "the updates"), reduction_of(op),
                  [&](const Index& i) {
                    const CheckedIndex index(indices(i), data.dim(axis));

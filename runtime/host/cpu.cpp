@@ -7,7 +7,9 @@ namespace {
 
 struct Leaf {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  explicit Leaf(unsigned leaf) { __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); }
+  explicit Leaf(unsigned leaf, unsigned subleaf = 0) {
+    __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx);
+  }
 };
 
 bool has(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
@@ -36,12 +38,16 @@ uint64_t detect_features() {
       !has(saved_registers(), ymm_state)) {
     return KPACK_FEATURE_X86_V2;
   }
+  uint64_t features = KPACK_FEATURE_X86_V2 | KPACK_FEATURE_X86_V3;
+  if (structured.eax >= 1 && has(Leaf(7, 1).eax, bit_AVXVNNI))
+    features |= KPACK_FEATURE_X86_AVX_VNNI;
   if (!has(structured.ebx,
            bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL) ||
       !has(saved_registers(), zmm_state)) {
-    return KPACK_FEATURE_X86_V2 | KPACK_FEATURE_X86_V3;
+    return features;
   }
-  return KPACK_FEATURE_X86_V2 | KPACK_FEATURE_X86_V3 | KPACK_FEATURE_X86_V4;
+  if (has(structured.ecx, bit_AVX512VNNI)) features |= KPACK_FEATURE_X86_AVX512_VNNI;
+  return features | KPACK_FEATURE_X86_V4;
 }
 
 }  // namespace
@@ -58,8 +64,22 @@ kpack_cpu kpack_host_cpu() {
 }
 
 #elif defined(__aarch64__)
+#include <sys/auxv.h>
 
-kpack_cpu kpack_host_cpu() { return {KPACK_AARCH64, 0}; }
+kpack_cpu kpack_host_cpu() {
+  const bool has_dot_product = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return {KPACK_AARCH64, has_dot_product ? KPACK_FEATURE_AARCH64_DOTPROD : 0};
+}
+
+#elif defined(__riscv) && __riscv_xlen == 64
+#include <sys/auxv.h>
+
+kpack_cpu kpack_host_cpu() {
+  if ((getauxval(AT_HWCAP) & 1 << ('V' - 'A')) == 0) return {KPACK_RISCV64, 0};
+  unsigned long register_bytes = 0;
+  __asm__ volatile("csrr %0, 0xc22" : "=r"(register_bytes));  // vlenb
+  return {KPACK_RISCV64, 8 * register_bytes <= KPACK_RISCV_MAX_VLEN ? KPACK_FEATURE_RISCV_V : 0};
+}
 
 #else
 

@@ -28,13 +28,19 @@ typedef enum kpack_architecture {
   KPACK_X86_64 = 1,
   KPACK_AARCH64 = 2,
   KPACK_ARM_M = 3,
-  KPACK_RISCV32 = 4
+  KPACK_RISCV32 = 4,
+  KPACK_RISCV64 = 5
 } kpack_architecture;
 
-/* Feature bits have a meaning per architecture. Each x86-64 bit is what that psABI level adds. */
+/* Feature bits have a meaning per architecture. An x86-64 level's bit is what the psABI adds. */
 #define KPACK_FEATURE_X86_V2 (1u << 0)
 #define KPACK_FEATURE_X86_V3 (1u << 1)
-#define KPACK_FEATURE_X86_V4 (1u << 2)
+#define KPACK_FEATURE_X86_AVX_VNNI (1u << 2)
+#define KPACK_FEATURE_X86_V4 (1u << 3)
+#define KPACK_FEATURE_X86_AVX512_VNNI (1u << 4)
+
+/* AArch64, over Armv8-A with NEON. */
+#define KPACK_FEATURE_AARCH64_DOTPROD (1u << 0)
 
 /* Cortex-M, over Armv6-M. */
 #define KPACK_FEATURE_ARM_THUMB2 (1u << 0)
@@ -45,8 +51,10 @@ typedef enum kpack_architecture {
 #define KPACK_FEATURE_ARM_V8M (1u << 5)
 #define KPACK_FEATURE_ARM_HELIUM (1u << 6) /* Armv8.1-M with MVE for integers and floats */
 
-/* RISC-V, over RV32IMAC. */
-#define KPACK_FEATURE_RISCV_F (1u << 0)
+/* RISC-V, over RV32IMAC or RV64GC. */
+#define KPACK_FEATURE_RISCV_F (1u << 0) /* RV32 only */
+#define KPACK_FEATURE_RISCV_V (1u << 1) /* RV64 only, with a VLEN of at most the bits below */
+#define KPACK_RISCV_MAX_VLEN 1024
 
 /* What one block of a kernel is given. Fields are only ever added at the end. */
 typedef struct kpack_kernel_args {

@@ -52,7 +52,7 @@ def opening():
             ]
         )
         np.savez(ours.pack.folder / "inputs.npz", *inputs)
-        _, memory = cost_of(BUILD / "samples/run_pack", ours.pack.path)
+        _, memory = cost_of(BUILD / "samples/run_pack", ours.pack.path, "--no-verify")
         _, peer = cost_of(sys.executable, "-c", RUN_PEER, path, ours.pack.folder / "inputs.npz")
         sizes = (f"{memory:.1f}", f"{peer - python:.1f}", f"{memory / (peer - python):.2f}")
         row(name, f"{load:.0f}", f"{session / load:.0f}", *sizes)

@@ -77,9 +77,10 @@ TEST_CASE("generated code agrees with the evaluator on random graphs with symbol
 }
 
 TEST_CASE("generated code agrees with the evaluator on emulated boards") {
-  const std::vector<std::string> targets = {"cortex-m4", "cortex-m55", "rv32imac", "aarch64",
-                                            "cortex-m0plus"};
-  for (auto [seed, end] = seeds(60); seed < end; ++seed) {
+  const std::vector<std::string> targets = {"cortex-m4",      "cortex-m55",    "rv32imac",
+                                            "aarch64",        "cortex-m0plus", "rv64gcv",
+                                            "aarch64+dotprod"};
+  for (auto [seed, end] = seeds(84); seed < end; ++seed) {
     const RandomModel random(seed);
     CompileOptions options;
     options.targets = {find_target(targets[seed % targets.size()]).value()};

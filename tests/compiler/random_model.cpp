@@ -30,9 +30,9 @@ class Generator {
  public:
   Generator(RandomModel& result, int node_count)
       : random_(result.seed), graph_(result.model.graph), inputs_(result.inputs) {
-    const DType dtype =
-        pick<DType>({DType::float32, DType::float32, DType::float32, DType::float32, DType::float16,
-                     DType::int32, DType::int64, DType::int8, DType::float64});
+    const DType dtype = pick<DType>({DType::float32, DType::float32, DType::float32, DType::float32,
+                                     DType::float16, DType::int32, DType::int64, DType::int8,
+                                     DType::int8, DType::uint8, DType::float64});
     Integers shape(pick<size_t>({1, 2, 2, 3, 3, 4, 4, 4}));
     do {
       std::ranges::generate(shape, [&] { return extent(); });
@@ -78,6 +78,11 @@ class Generator {
                is_constant);
   }
 
+  std::string zero_point(DType dtype) {
+    if (below(2) == 0) return operand(dtype, {}, below(4) > 0);
+    return add(Array::of(dtype, Integers{lowest_of(dtype).integer}).reshaped({}), true);
+  }
+
   /// Another value that broadcasts with `x`, or a new one.
   std::string partner(const Value& x, bool& exact) {
     if (const Value other = pick(values_); below(2) == 0) {
@@ -109,6 +114,8 @@ class Generator {
                                     : Integers{x.shape[1], per_group};
     shape.insert(shape.end(), kernel.begin(), kernel.end());
     const std::string weights = operand(x.dtype, shape, below(4) > 0);
+    if (type == "Conv" && size_of(x.dtype) == 1)
+      return onnx_node("ConvInteger", {x.name, weights, zero_point(x.dtype)}, "", attributes);
     return onnx_node(type, {x.name, weights, operand(x.dtype, {groups * per_group}, true)}, "",
                      attributes);
   }
@@ -174,6 +181,9 @@ class Generator {
       }
       case 4: {
         const Integers shape = {x.rank() > 0 ? x.shape.back() : 1, extent()};
+        if (size_of(x.dtype) == 1 && below(4) > 0)
+          return onnx_node("MatMulInteger",
+                           {x.name, operand(DType::int8, shape, true), zero_point(x.dtype)}, "");
         return onnx_node(
             "MatMul",
             {x.name, below(3) == 0 ? partner(x, exact) : operand(x.dtype, shape, below(2) == 0)},

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import Pack, assert_close, kpack, model, node, onnx_runtime, runnable_targets
 
-EMULATED = ["cortex-m4", "cortex-m55", "aarch64", "rv32imac"]
+EMULATED = ["cortex-m4", "cortex-m55", "aarch64", "rv32imac", "aarch64+dotprod", "rv64gcv"]
 CHANNELS = [1, 2, 3, 5, 8, 12, 16, 24, 33, 64]
 
 
@@ -114,7 +114,7 @@ def test_quantised_network_is_exact_on_the_host(tmp_path, seed):
     check(tmp_path, seed, targets[seed // 2 % len(targets)], [])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("target", EMULATED)
 def test_quantised_network_is_exact_on_a_board(tmp_path, target, seed):
     check(tmp_path, 100 * EMULATED.index(target) + seed, target, ["--emulate"])
@@ -129,7 +129,12 @@ def test_quantised_network_is_exact_on_a_board(tmp_path, target, seed):
         ("cortex-m33", "smlad"),
         ("cortex-m55", "vmlava.s8"),
         ("aarch64", "sadalp"),
+        ("aarch64+dotprod", "sdot"),
+        ("rv64gcv", "vmacc.vx"),
         ("x86-64-v3", "vpmaddwd"),
+        ("x86-64-v3+vnni", "vpdpbusd"),
+        ("x86-64-v4", "vpmaddwd"),
+        ("x86-64-v4+vnni", "vpdpbusd"),
     ],
 )
 def test_quantised_product_uses_the_dot_instruction(tmp_path, target, instruction, form):

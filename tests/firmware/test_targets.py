@@ -24,7 +24,7 @@ TARGETS = [
 EMULATE = ["--emulate"]
 
 
-@pytest.mark.parametrize("target", ["native", *(name for name in TARGETS if "+" not in name)])
+@pytest.mark.parametrize("target", ["native", *(name for name in TARGETS if "+no" not in name)])
 @pytest.mark.parametrize("name", ["ad", "kws", "resnet8", "vww"])
 def test_int8_model_gives_the_reference_bytes(tmp_path, name, target):
     vectors = shared(f"models/vectors/mlperf_{name}_int8")
@@ -73,7 +73,7 @@ def test_operations_with_no_instruction_give_right_values(tmp_path, target):
     )
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32imafc", "aarch64"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32imafc", "aarch64", "rv64gcv"])
 @pytest.mark.parametrize("name", ["mnist8", "silero_vad_16k_static"])
 def test_float_model_matches(tmp_path, name, target):
     path = shared(f"models/onnx/{name}.onnx")
@@ -82,7 +82,9 @@ def test_float_model_matches(tmp_path, name, target):
     assert_close(pack.run(*inputs, flags=EMULATE), onnx_runtime(path, *inputs))
 
 
-@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m55", "rv32imac", "aarch64"])
+@pytest.mark.parametrize(
+    "target", ["cortex-m0plus", "cortex-m55", "rv32imac", "aarch64", "rv64gcv"]
+)
 def test_run_stays_within_the_stated_stack(tmp_path, target):
     runtime_frames = 512
     pack = Pack(tmp_path, shared("models/onnx/mnist8.onnx"), "--target", target)

@@ -49,9 +49,9 @@ void fault() {
 
 #elif defined(__riscv)
 
-// Turns the FPU on.
+// Turns the FPU and the vector unit on, where there are any.
 __asm__(
-    ".section .start, \"ax\"\n la sp, stack_top\n li t0, 0x2000\n csrs mstatus, t0\n j run_job\n");
+    ".section .start, \"ax\"\n la sp, stack_top\n li t0, 0x2200\n csrs mstatus, t0\n j run_job\n");
 
 uint32_t ticks_since(uint32_t start) {
   uint32_t now = 0;

@@ -64,8 +64,16 @@ std::vector<Target> arm_targets() {
   a64.converts_float16 = true;
   use_neon(a64, false);
 
+  Target dotprod = a64;
+  dotprod.name += "+dotprod";
+  dotprod.summary = "the same with dot products of bytes";
+  dotprod.features = KPACK_FEATURE_AARCH64_DOTPROD;
+  dotprod.llvm_features += ",+dotprod";
+  use_neon(dotprod, true);
+
   const std::string no_fpu = "+soft-float,-fpregs";
   return {a64,
+          dotprod,
           m0,
           m4,
           without(m4, "nofp", any_fp, no_fpu),

@@ -1,6 +1,50 @@
 #include "compiler/codegen/targets/riscv.h"
 
+#include <llvm/IR/IntrinsicsRISCV.h>
+
+#include "compiler/codegen/targets/instructions.h"
+
 namespace kpack {
+namespace {
+
+/// VSMUL and VSSRA, rounding ties up. They take only scalable vectors.
+llvm::Value* vector_fixed_point(llvm::IRBuilderBase& ir, Op op, llvm::Value* a, llvm::Value* b) {
+  if (a->getType() != vector_of(ir, 16, 32)) return nullptr;
+  llvm::Type* group = llvm::ScalableVectorType::get(ir.getInt32Ty(), 8);
+  llvm::Value* unused = llvm::PoisonValue::get(group);
+  llvm::Value* zero = ir.getInt64(0);
+  const auto scalable = [&](llvm::Value* x) {
+    return ir.CreateIntrinsic(group, llvm::Intrinsic::vector_insert, {unused, x, zero});
+  };
+  const bool multiplies = op == Op::multiply_fraction;
+  llvm::Value* result = ir.CreateIntrinsic(
+      group, multiplies ? llvm::Intrinsic::riscv_vsmul : llvm::Intrinsic::riscv_vssra,
+      {unused, scalable(a), scalable(multiplies ? b : ir.CreateNeg(b)), zero, ir.getInt64(16)});
+  return ir.CreateIntrinsic(a->getType(), llvm::Intrinsic::vector_extract, {result, zero});
+}
+
+/// A vector is a group of four registers, of which it uses 128 bits' worth each.
+Target rv64gcv() {
+  Target target;
+  target.name = "rv64gcv";
+  target.summary = "64-bit RISC-V with vectors";
+  target.architecture = KPACK_RISCV64;
+  target.features = KPACK_FEATURE_RISCV_V;
+  target.triple = "riscv64-unknown-none-elf";
+  target.llvm_cpu = "generic-rv64";
+  target.llvm_features = "+m,+a,+f,+d,+c,+v,-relax";
+  target.llvm_abi = "lp64d";
+  target.vector_bytes = 64;
+  // Masks take one group, but a multiply-add needs none to broadcast its scalar.
+  target.vector_registers = 8;
+  target.accumulators_in_flight = 2;
+  target.has_fma = true;
+  target.has_lane_masks = true;
+  target.emit_fixed_point = vector_fixed_point;
+  return target;
+}
+
+}  // namespace
 
 // With linker relaxation off, code has no use for the firmware's `gp`. Each ABI is the one that
 // saves the most registers, so firmware of any float ABI can call a kernel.
@@ -22,7 +66,7 @@ std::vector<Target> riscv_targets() {
   imafc.llvm_features += ",+f";
   imafc.llvm_abi = "ilp32f";
   imafc.has_fma = true;
-  return {imac, imafc};
+  return {imac, imafc, rv64gcv()};
 }
 
 }  // namespace kpack

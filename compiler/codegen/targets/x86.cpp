@@ -9,6 +9,19 @@
 
 namespace kpack {
 
+namespace {
+
+Target with_vnni(Target target, uint64_t feature, const std::string& llvm_feature) {
+  target.name += "+vnni";
+  target.summary = "the same with dot products of bytes";
+  target.features |= feature;
+  target.llvm_features = llvm_feature;
+  use_x86_integers(target, true);
+  return target;
+}
+
+}  // namespace
+
 std::vector<Target> x86_targets() {
   Target v2;
   v2.name = v2.llvm_cpu = "x86-64-v2";
@@ -34,7 +47,8 @@ std::vector<Target> x86_targets() {
   v4.has_lane_masks = true;
   v4.l2_bytes = 1 << 20;
   for (Target* target : {&v2, &v3, &v4}) use_x86_integers(*target, false);
-  return {v2, v3, v4};
+  return {v2, v3, with_vnni(v3, KPACK_FEATURE_X86_AVX_VNNI, "+avxvnni"), v4,
+          with_vnni(v4, KPACK_FEATURE_X86_AVX512_VNNI, "+avx512vnni")};
 }
 
 std::string native_x86_target() {
@@ -44,8 +58,9 @@ std::string native_x86_target() {
   };
   if (!has({"sse4.2", "popcnt", "cx16", "sahf"})) return {};
   if (!has({"avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"})) return "x86-64-v2";
-  return has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}) ? "x86-64-v4"
-                                                                          : "x86-64-v3";
+  if (!has({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}))
+    return has({"avxvnni"}) ? "x86-64-v3+vnni" : "x86-64-v3";
+  return has({"avx512vnni"}) ? "x86-64-v4+vnni" : "x86-64-v4";
 }
 
 }  // namespace kpack
