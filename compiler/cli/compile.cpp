@@ -5,6 +5,7 @@
 #include "compiler/cli/commands.h"
 #include "compiler/cli/outputs.h"
 #include "compiler/frontend/tensor_file.h"
+#include "compiler/frontend/tflite_state.h"
 #include "compiler/ops/kop_ops.h"
 #include "compiler/ops/lower_model.h"
 #include "compiler/passes/pipeline.h"
@@ -23,6 +24,7 @@ struct Arguments {
   std::vector<std::string> attributes;
   std::vector<std::string> externals;
   bool allows_fallback = false;
+  bool carries_state = false;
   Outputs outputs;
   CompileOptions options;
 };
@@ -118,6 +120,15 @@ std::vector<Model> models_of(const kop::Library& library, const Arguments& argum
   return kop::standalone_models(library, types, attributes);
 }
 
+void settle_state(Model& model, bool is_carried) {
+  if (is_carried) return carry_state(model.graph);
+  if (!has_state(model.graph)) return;
+  fmt::print(stderr,
+             "kpack: note: {} has state, which each run starts afresh\n  --carry-state makes it "
+             "inputs and outputs\n",
+             model.source);
+}
+
 void show_progress(size_t done, size_t total) {
   fmt::print(stderr, "\r\033[K");
   if (done < total) fmt::print(stderr, "compiling kernels: {}/{}", done, total);
@@ -140,6 +151,7 @@ void run(Arguments arguments) {
       std::ranges::move(read_models(input, files), std::back_inserter(models));
     }
   }
+  for (Model& model : models) settle_state(model, arguments.carries_state);
   const kop::Library library = kop::read_library(definitions, files);
   if (models.empty()) {
     models = models_of(library, arguments);
@@ -188,6 +200,8 @@ void add_compile(CLI::App& program) {
   repeatable("--external", arguments->externals, "OP", "Leave an op to the application");
   command.add_flag("--allow-fallback", arguments->allows_fallback,
                    "For an Ascend target, run ops with no TBE kernel on the CPU");
+  command.add_flag("--carry-state", arguments->carries_state,
+                   "Make a TFLite model's variables inputs and outputs");
   command.add_flag("--no-winograd", arguments->options.avoids_winograd,
                    "Compute every convolution directly");
   command

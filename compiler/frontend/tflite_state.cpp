@@ -1,5 +1,6 @@
 #include "compiler/frontend/tflite_state.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "packer/error.h"
@@ -11,6 +12,10 @@ namespace {
 std::vector<size_t> updated_inputs(const Node& node) {
   if (node.type == "UNIDIRECTIONAL_SEQUENCE_LSTM") return {18, 19};
   return node.type == "SVDF" ? std::vector<size_t>{4} : std::vector<size_t>{};
+}
+
+bool is_assignment(const Node& node) {
+  return node.dialect == Dialect::tflite && node.type == "ASSIGN_VARIABLE";
 }
 
 /// The tensors that hold a variable before a run, and so far.
@@ -146,6 +151,24 @@ const TensorSpec& declare_distinct(ModelGraph& graph, TensorSpec spec) {
 
 void resolve_variables(ModelGraph& graph, const std::set<std::string>& variable_tensors) {
   Resolver(graph, variable_tensors).run();
+}
+
+bool has_state(const ModelGraph& graph) { return std::ranges::any_of(graph.nodes, is_assignment); }
+
+void carry_state(ModelGraph& graph) {
+  std::set<std::string> carried;
+  for (const Node& node : graph.nodes) {
+    if (!is_assignment(node)) continue;
+    const std::string& before = node.inputs[0];
+    carried.insert(before);
+    graph.constants.erase(before);
+    graph.inputs.push_back(graph.declared.at(before));
+    graph.outputs.push_back(node.inputs[1]);
+  }
+  // These gave the variables their first values.
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    return node.outputs.size() == 1 && carried.contains(node.outputs[0]);
+  });
 }
 
 }  // namespace kpack

@@ -17,4 +17,9 @@ const TensorSpec& declare_distinct(ModelGraph& graph, TensorSpec spec);
 /// run.
 void resolve_variables(ModelGraph& graph, const std::set<std::string>& variable_tensors);
 
+bool has_state(const ModelGraph& graph);
+
+/// Makes each variable an input after the graph's own, and its new value an output after those.
+void carry_state(ModelGraph& graph);
+
 }  // namespace kpack

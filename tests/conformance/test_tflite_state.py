@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from conformance.tflite_models import Graph, Tensor, fixed, litert, micro, write_model
+from conformance.tflite_models import (
+    Graph,
+    Tensor,
+    fixed,
+    litert,
+    micro,
+    micro_session,
+    write_model,
+)
 from harness import Pack, Refused, assert_close
 
 I8, I16, I32, I64, F32 = np.int8, np.int16, np.int32, np.int64, np.float32
@@ -99,6 +107,24 @@ MODELS = {
 def test_run_starts_as_a_fresh_interpreter_does(tmp_path, name):
     x = MODELS[name](path := tmp_path / "model.tflite").values
     assert_close(Pack(tmp_path, path).run(x), micro(path, x))
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [
+        ("lstm-int8", [np.full((2, 19), -9, I8), np.zeros((2, 19), I16)]),
+        ("svdf-float", [np.zeros((2, 24), F32)]),
+        ("svdf-int8", [np.full((2, 24), 5, I8)]),
+        ("svdf-int16-state", [np.zeros((2, 24), I16)]),
+        ("ring-buffer", [Tensor(I8, (1, 2, 4)).values]),
+    ],
+)
+def test_carried_state_follows_the_interpreter_from_run_to_run(tmp_path, name, state):
+    x = MODELS[name](path := tmp_path / "model.tflite").values
+    pack, invoke = Pack(tmp_path, path, "--carry-state"), micro_session(path)
+    for turn in range(5):
+        y, *state = pack.run(np.roll(x, turn), *state)
+        assert_close([y], invoke(np.roll(x, turn)))
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])
