@@ -28,7 +28,7 @@ if builds_compiler
     'kpack',
     program_sources,
     cpp_args: ['-DKPACK_VERSION="@0@"'.format(meson.project_version()), pch_args],
-    cpp_pch: uses_pch ? 'compiler/pch/program.h' : [],
+    cpp_pch: 'compiler/pch/program.h',
     dependencies: [compiler_dep, runtime_cpp_dep, dependency('CLI11')],
     install: standalone,
   )

@@ -139,13 +139,12 @@ onnx = declare_dependency(
   dependencies: [cpp.find_library('onnx_proto'), dependency('protobuf')],
 )
 compiler_deps = [packer_dep, onnx]
-uses_pch = get_option('optimization') == '0'
-pch_args = uses_pch ? cpp.get_supported_arguments('-fpch-instantiate-templates') : []
+pch_args = cpp.get_supported_arguments('-fpch-instantiate-templates')
 compiler = static_library(
   'kpack-compiler',
   compiler_sources, embedded_source,
   cpp_args: pch_args,
-  cpp_pch: uses_pch ? 'pch/libraries.h' : [],
+  cpp_pch: 'pch/libraries.h',
   dependencies: compiler_deps,
 )
 compiler_dep = declare_dependency(link_with: compiler, dependencies: compiler_deps)

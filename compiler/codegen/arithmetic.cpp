@@ -104,12 +104,15 @@ Value* Arithmetic::real_extremum(Op op, Value* a, Value* b) const {
 }
 
 Value* Arithmetic::real_binary(Op op, Value* a, Value* b) const {
-  llvm::FastMathFlags contract;
-  contract.setAllowContract();
+  const auto contracted = [](Value* result) {
+    if (auto* instruction = llvm::dyn_cast<llvm::Instruction>(result))
+      instruction->setHasAllowContract(true);
+    return result;
+  };
   switch (op) {
-    case Op::add: return ir_.CreateFAddFMF(a, b, contract);
-    case Op::subtract: return ir_.CreateFSubFMF(a, b, contract);
-    case Op::multiply: return ir_.CreateFMulFMF(a, b, contract);
+    case Op::add: return contracted(ir_.CreateFAdd(a, b));
+    case Op::subtract: return contracted(ir_.CreateFSub(a, b));
+    case Op::multiply: return contracted(ir_.CreateFMul(a, b));
     case Op::divide: return ir_.CreateFDiv(a, b);
     case Op::remainder: return ir_.CreateFRem(a, b);
     case Op::minimum:

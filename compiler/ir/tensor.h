@@ -27,7 +27,7 @@ inline Index part(const Index& dims, int64_t first, int64_t last = INT64_MAX) {
 template <typename... Parts>
 Index join(const Parts&... parts) {
   Index joined;
-  const auto add = [&](const auto& item) {
+  [[maybe_unused]] const auto add = [&](const auto& item) {
     if constexpr (std::is_convertible_v<decltype(item), Dim>) {
       joined.push_back(item);
     } else {

@@ -51,8 +51,8 @@ Results attention(const Call& op) {
   const Tensor q = split_heads(op, 0, "q_num_heads");
   Tensor k = split_heads(op, 1, "kv_num_heads");
   Tensor v = split_heads(op, 2, "kv_num_heads");
-  if (op.has(4)) k = concat({op[4], k}, 2);
-  if (op.has(5)) v = concat({op[5], v}, 2);
+  if (op.has(4)) k = concat({op.ranked(4, 4), k}, 2);
+  if (op.has(5)) v = concat({op.ranked(5, 4), v}, 2);
 
   // The stages that qk_matmul_output_mode chooses between.
   Tensors scores = {map(matmul(q, swap_last_axes(share_heads(k, q.dim(1)))), [&](const Expr& x) {

@@ -54,7 +54,7 @@ class Resizer {
                           }));
     }
     return compute(op_[0].dtype(), x.shape(), [&](const Index& i) {
-      Expr value = is_float(op_[0].dtype()) ? x(i) : round(x(i));
+      Expr value = is_float(op_[0].dtype()) || !is_float(x.dtype()) ? x(i) : round(x(i));
       for (const auto& [axis, is_inside] : inside)
         value = select(is_inside(at(i, axis)), value, op_.real("extrapolation_value", 0));
       return value;

@@ -21,7 +21,8 @@ typedef enum kpack_dtype {
   KPACK_FLOAT64 = 11,
   KPACK_UINT32 = 12,
   KPACK_UINT64 = 13,
-  KPACK_BFLOAT16 = 16
+  KPACK_BFLOAT16 = 16,
+  KPACK_DTYPE_32_BITS = INT32_MAX /* for compilers that shorten enums */
 } kpack_dtype;
 
 typedef enum kpack_architecture {
