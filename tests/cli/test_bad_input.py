@@ -196,3 +196,15 @@ def test_override_that_matches_nothing_is_refused(tmp_path):
         Pack(
             tmp_path, model([node("Relu", "x")], {"x": (np.float32, ["batch"])}), "--dim", "bacth=2"
         )
+
+
+def test_attention_with_a_scalar_past_is_refused(tmp_path):
+    inputs = {"x": sample(1, 2, 3, 4), "past": sample()}
+    with pytest.raises(Refused, match="rank"):
+        Pack(tmp_path, model([node("Attention", "x x x _ past past")], inputs, opset=23))
+
+
+def test_resize_moves_bools(tmp_path):
+    x, scales = np.array([True, False]), np.float32([2])
+    pack = Pack(tmp_path, model([node("Resize", "x _ s")], {"x": x}, constants={"s": scales}))
+    assert_close(pack.run(x), [x.repeat(2)])

@@ -51,6 +51,7 @@ def test_bench_reports_times(tmp_path):
     pack = Pack(tmp_path, SAMPLE)
     report = json.loads(kpack("bench", pack.path, "--json", "--profile", "--seconds", 0.01))
     assert report["median_us"] > 0 and report["load_us"] > 0
+    assert report["peak_gflop_per_s"] > 0 and all("share_of_peak" in k for k in report["kernels"])
     assert [k["name"] for k in report["kernels"]] == [k["name"] for k in pack.variant()["kernels"]]
 
 

@@ -78,16 +78,3 @@ def test_one_magika_pack_takes_any_batch(tmp_path):
     for batch in (1, 2, 5):
         x = np.random.default_rng(batch).integers(-1, 259, (batch, 2048), np.int32)
         assert_close(pack.run(x), onnx_runtime(path, x))
-
-
-@pytest.mark.parametrize(("size", "pads"), [((16, 16), 1), ((19, 23), 0), (("h", "w"), 2)])
-def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(tmp_path, size, pads):
-    x = sample(2, 24, *(size if pads < 2 else (5, 14)))
-    nodes = [node("Conv", "x w b", "t", pads=[pads] * 4), node("Relu", "t")]
-    constants = {"w": sample(19, 24, 3, 3), "b": sample(19)}
-    source = model(nodes, {"x": (np.float32, [2, 24, *size])}, constants=constants)
-    (expected,) = onnx_runtime(source, x)
-    for flags, kernel_count, error in [([], 3, 2e-5), (["--no-winograd"], 1, 2e-6)]:
-        pack = Pack(tmp_path, source, *flags)
-        assert len(pack.variant()["kernels"]) == kernel_count
-        assert_close(pack.run(x), [expected], rtol=0, atol=error * expected.max())

@@ -246,6 +246,28 @@ def test_op_matches_the_reference_kernel(tmp_path, op, inputs, outputs, options,
     assert_close(Pack(tmp_path, path).run(*values), oracle(path, *values))
 
 
+@pytest.mark.parametrize(
+    "target", ["native", "cortex-m4", "cortex-m55", "aarch64", "aarch64+dotprod", "rv64gcv"]
+)
+@pytest.mark.parametrize(
+    ("scales", "activation"),
+    [([0.003, 1e-14, 0.0002], 0), ([0.003, 1e-14, 0.0002], 1), ([0.001, 3, 9], 0)],
+)
+def test_each_kind_of_multiplier_rounds_alike_everywhere(tmp_path, target, scales, activation):
+    """One too small to be held, and ones above a half, take other paths than the usual kind."""
+    x = activations(I8, (1, 6, 7, 20))
+    inputs = [x, *layer(x, (18, 3, 3, 20), scales=scales * 6)]
+    if max(scales) > 1:  # Keeps the results in range.
+        x.values, inputs[1].values = x.values % 3 + I8(2), inputs[1].values % 3 - I8(1)
+        inputs[2].values %= 5
+    outputs = [activations(I8, (1, 6, 4, 18), 0.2, -7)]
+    settings = {"fusedActivationFunction": activation, **STRIDES}
+    path = write_model(tmp_path / "op.tflite", "CONV_2D", inputs, outputs, "Conv2D", **settings)
+    flags = [] if target == "native" else ["--emulate"]
+    actual = Pack(tmp_path, path, "--target", target).run(x.values, flags=flags)
+    assert_close(actual, micro(path, x.values))
+
+
 def ones(dtype, values, scale=1, **options):
     return Tensor(dtype, scale=scale, values=values, **options)
 
