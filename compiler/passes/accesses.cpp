@@ -1,6 +1,7 @@
 #include "compiler/passes/accesses.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/ir/rewrite.h"
 
@@ -87,6 +88,24 @@ Operands::Operands(const Workload& work, const Var& lane) {
 
 bool Operands::shares_vectors(const Var& axis) const {
   return std::ranges::any_of(vectors, [&](const Access* a) { return !a->position.mentions(axis); });
+}
+
+Dim bytes_touched(const Nest& nest, const Workload& work) {
+  Dim bytes = size_of(nest.value.dtype());
+  for (const Var& axis : nest.axes) bytes = bytes * axis.extent();
+  std::set<Tensor> counted;
+  for (const Access& access : work.accesses) {
+    const Tensor tensor = tensor_of(access.load);
+    if (!counted.insert(tensor).second) continue;
+    Dim reads = access.depth;
+    for (const auto* vars : {&nest.axes, &access.loops}) {
+      for (const Var& var : *vars)
+        reads = reads * (access.position.mentions(var) ? var.extent() : 1);
+    }
+    bytes = bytes + (estimate(reads) < estimate(tensor.size()) ? reads : tensor.size()) *
+                        size_of(tensor.dtype());
+  }
+  return bytes;
 }
 
 double reuse_of(const Access& access, const Nest& nest) {

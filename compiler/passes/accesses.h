@@ -40,6 +40,9 @@ struct Operands {
   std::vector<const Access*> broadcasts;
 };
 
+/// Of its output, and of the part that it reads of each operand.
+Dim bytes_touched(const Nest& nest, const Workload& work);
+
 /// How many points of the nest read each element that `access` reads.
 double reuse_of(const Access& access, const Nest& nest);
 

@@ -50,10 +50,11 @@ class Chunker {
       chunk_into_squares();
     } else {
       if (by_rows) move_groups_inside_rows();
-      if (plan_.cycles.is_constant() && plan_.cycles.constant() < 2 * cycles_per_block) return;
+      if (plan_.cycles.is_constant() && plan_.cycles.constant() < least_shared_cycles) return;
       double tile_cycles = likely(plan_.cycles);
       for (const TiledAxis& axis : plan_.axes) tile_cycles /= std::max(likely(axis.tiles()), 1.0);
-      chunk_from(plan_.axes.size(), std::max(tile_cycles, 1.0), cycles_per_block / 3.0, false);
+      chunk_from(plan_.axes.size(), std::max(tile_cycles, 1.0),
+                 std::min(cycles_per_block / 3.0, likely(plan_.cycles) / 4), false);
     }
   }
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr double horizontal_cost = 8;
 constexpr double mask_cost = 6;
+constexpr double contraction_sharing = 4;
 
 /// The lanes that do useful work, on average.
 double filled_lanes(const Var& var, int lanes) {
@@ -32,7 +33,9 @@ double masks_cost(const Workload& work, const Var& var) {
 }
 
 double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int lanes) {
-  double cost = access_cost(nest.position, axis, lanes) +
+  // A contraction's tile shares its loads, so what it does only once weighs more than it counts.
+  const double once = Operands(work, axis).is_contraction() ? contraction_sharing : 1;
+  double cost = once * (access_cost(nest.position, axis, lanes) - 1) + 1 +
                 static_cast<double>(work.other_operations + estimate(work.reduced_operations));
   double trips = 1;
   for (const Access& access : work.accesses) {
@@ -40,7 +43,7 @@ double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int la
     if (can_pack(access, nest)) {
       each = access.load->tensor->is_constant
                  ? 1
-                 : std::min(each, 1 + (each + 1) / reuse_of(access, nest));
+                 : std::min(each, 1 + once * (each + 1) / reuse_of(access, nest));
     }
     cost += each * access.trips();
     trips = std::max(trips, access.trips());

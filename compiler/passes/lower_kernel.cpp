@@ -153,7 +153,8 @@ class NestWriter {
 
 /// Equal shares, so that no thread is left with a last block of its own.
 Dim blocks_for(const Dim& cycles, const Dim& units) {
-  const Dim worthwhile = min(capacity_of(cycles).value_or(INT32_MAX) / cycles_per_block,
+  const Dim most = capacity_of(cycles).value_or(INT32_MAX);
+  const Dim worthwhile = min(max(most / cycles_per_block, min(most / least_shared_cycles, 1) * 2),
                              capacity_of(units).value_or(INT32_MAX));
   return max(min(worthwhile, max_block_dim) / 2 * 2, 1);
 }

@@ -12,6 +12,7 @@ namespace kpack {
 namespace {
 
 constexpr int cache_line = 64;
+constexpr int64_t bytes_per_cycle = 20;
 constexpr int64_t max_rows = 14;
 
 constexpr int64_t max_unrolled_points = 36;
@@ -281,7 +282,9 @@ class Scheduler {
     Dim points = 1;
     for (const Var& axis : nest_.axes) points = points * axis.extent();
     plan_.operations = points * operations;
-    plan_.cycles = points * (operations + overhead) / per_cycle;
+    const Dim arithmetic = points * (operations + overhead) / per_cycle;
+    const Dim memory = bytes_touched(nest_, work_) / bytes_per_cycle;
+    plan_.cycles = estimate(memory) > estimate(arithmetic) ? memory : arithmetic;
   }
 
   const Nest& nest_;

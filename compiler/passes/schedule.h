@@ -47,7 +47,9 @@ struct Schedule {
 /// Chooses from the nest's shapes and strides and the target's description alone.
 Schedule schedule(const Nest& nest, const Workload& work, const Target& target);
 
-/// A block shorter than this is not worth handing to another thread.
+/// A kernel shorter than this is not worth sharing with another thread.
+inline constexpr int64_t least_shared_cycles = 6'000;
+/// A longer one is cut into blocks of about this length.
 inline constexpr int64_t cycles_per_block = 12'000;
 
 }  // namespace kpack

@@ -4,12 +4,18 @@
 // drains its own lane and then the others', so successive kernels tend to find their data in the
 // same core's cache, and a thread that is late or asleep holds nobody up. Workers spin briefly
 // after a launch, since the next one usually follows at once, and then sleep.
+//
+// Between cores that share no cache, moving a short kernel's data costs more than its work. So the
+// pool times how long a launch takes to reach a worker, now and then since threads migrate, and
+// while that is slow the caller runs short kernels alone.
 #include <pthread.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <new>
 
 #include "kpack/host.h"
@@ -22,6 +28,18 @@ namespace {
 constexpr size_t cache_line = 64;
 constexpr uint32_t max_threads = 1024;
 constexpr int spins_before_rest = 4096;  // About 100 microseconds.
+
+constexpr uint32_t launches_per_period = 2048;
+constexpr uint32_t probes_per_period = 32;
+constexpr int64_t distant_ns = 220;
+constexpr int64_t short_kernel_ns = 40'000;
+constexpr size_t remembered_kernels = 509;
+
+int64_t now_ns() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
 
 struct alignas(cache_line) Lane {
   /// The next block in the low half, and the end of the share in the high half.
@@ -43,8 +61,14 @@ struct alignas(cache_line) kpack_pool {
   uint32_t threads = 1;
   std::atomic<bool> busy{false};
 
+  // These belong to the thread that holds `busy`.
+  uint32_t count = 0;
+  bool is_distant = false;
+  kpack_kernel_fn short_kernels[remembered_kernels] = {};
+
   // The present launch. It is read only by a thread that holds one of its blocks.
   alignas(cache_line) std::atomic<uint32_t> launches{0};
+  std::atomic<int64_t> probe_ns{0};  ///< When it was made, if it is a probe.
   kpack_kernel_fn kernel = nullptr;
   kpack_kernel_args args{};
 
@@ -53,6 +77,7 @@ struct alignas(cache_line) kpack_pool {
 
   alignas(cache_line) std::atomic<uint32_t> sleepers{0};
   std::atomic<bool> closing{false};
+  std::atomic<bool> was_quick{false};  ///< Whether some probe of this period arrived soon.
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
@@ -109,6 +134,8 @@ void* work(void* own_lane) {
   for (uint32_t seen = 0;;) {
     await_launch(pool, seen);
     seen = pool.launches;
+    if (const int64_t sent = pool.probe_ns; sent != 0 && now_ns() - sent < distant_ns)
+      pool.was_quick = true;
     if (pool.closing) return nullptr;
     drain(pool, static_cast<uint32_t>(lane - pool.lanes()));
   }
@@ -122,12 +149,8 @@ int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args) {
   return result;
 }
 
-int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args) {
-  auto& pool = *static_cast<kpack_pool*>(self);
-  if (args->block_dim <= 1 || pool.threads == 1 ||
-      pool.busy.exchange(true, std::memory_order_acquire))
-    return run_alone(kernel, *args);
-
+int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kernel_args* args,
+                     bool probes) {
   pool.kernel = kernel;
   pool.args = *args;
   pool.result.store(0, std::memory_order_relaxed);
@@ -137,6 +160,7 @@ int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* 
     const uint64_t end = args->block_dim * (i + 1) / pool.threads;
     pool.lanes()[i].blocks.store(end << 32 | first, std::memory_order_release);
   }
+  pool.probe_ns.store(probes ? now_ns() : 0, std::memory_order_relaxed);
   announce(pool);
   drain(pool, 0);
   for (int spin = 0; pool.unfinished.load(std::memory_order_acquire) != 0;) {
@@ -147,7 +171,37 @@ int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* 
       sched_yield();
     }
   }
-  const int32_t result = pool.result;
+  return pool.result;
+}
+
+int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
+                            const kpack_kernel_args* args) {
+  const uint32_t turn = pool.count++ % launches_per_period;
+  if (turn == probes_per_period) pool.is_distant = !pool.was_quick.exchange(false);
+  if (turn < probes_per_period || !pool.is_distant)
+    return run_together(pool, kernel, args, turn < probes_per_period);
+
+  kpack_kernel_fn& known =
+      pool.short_kernels[reinterpret_cast<uintptr_t>(kernel) % remembered_kernels];
+  const bool is_short = known == kernel;
+  const int64_t start = now_ns();
+  const int32_t result =
+      is_short ? run_alone(kernel, *args) : run_together(pool, kernel, args, false);
+  const int64_t work =
+      (now_ns() - start) * (is_short ? 1 : std::min(pool.threads, args->block_dim));
+  if (work < short_kernel_ns)
+    known = kernel;
+  else if (is_short)
+    known = nullptr;
+  return result;
+}
+
+int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args) {
+  auto& pool = *static_cast<kpack_pool*>(self);
+  if (args->block_dim <= 1 || pool.threads == 1 ||
+      pool.busy.exchange(true, std::memory_order_acquire))
+    return run_alone(kernel, *args);
+  const int32_t result = run_the_quicker_way(pool, kernel, args);
   pool.busy.store(false, std::memory_order_release);
   return result;
 }

@@ -17,7 +17,7 @@ import onnx
 import onnxruntime
 import openvino
 from ai_edge_litert.interpreter import Interpreter
-from harness import BUILD, Pack, kpack, model, node, sample, save_tensor, value_info
+from harness import BUILD, Pack, kpack, model, node, onnx_runtime, sample, save_tensor, value_info
 
 SECONDS = 0.15
 ROUNDS = 7
@@ -27,6 +27,8 @@ IREE_FLAGS = [
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
+    "--iree-global-opt-use-im2col-for-convs",
+    "--iree-llvmcpu-stack-allocation-limit=1048576",
 ]
 ONEDNN = BUILD / "onednn_matmul"
 
@@ -132,6 +134,9 @@ class Iree(PythonPeer):
         free = [value for value in network.graph.input if value.name not in constants]
         del network.graph.input[:]
         network.graph.input.extend(value_info(v.name, x) for v, x in zip(free, inputs, strict=True))
+        del network.graph.value_info[:]
+        for value, y in zip(network.graph.output, onnx_runtime(source, *inputs), strict=True):
+            value.CopyFrom(value_info(value.name, y))
         network.ir_version = max(network.ir_version, 4)
         binary = self.compiled(network.SerializeToString())
         iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")

@@ -130,7 +130,7 @@ def test_quantised_network_is_exact_on_a_board(tmp_path, target, seed):
         ("cortex-m55", "vmlava.s8"),
         ("aarch64", "sadalp"),
         ("aarch64+dotprod", "sdot"),
-        ("rv64gcv", "vmacc.vx"),
+        ("rv64gcv", "vwmacc.vx"),
         ("x86-64-v3", "vpmaddwd"),
         ("x86-64-v3+vnni", "vpdpbusd"),
         ("x86-64-v4", "vpmaddwd"),

@@ -172,7 +172,7 @@ TEST_CASE("a pack for another CPU, version or address is refused by name") {
                ? variant.target
                : text_of(error);
   };
-  CHECK(chosen(7) == "x86-64-v4");
+  CHECK(chosen(KPACK_FEATURE_X86_V2 | KPACK_FEATURE_X86_V3 | KPACK_FEATURE_X86_V4) == "x86-64-v4");
   CHECK(chosen(3) == "x86-64-v2");
   CHECK(chosen(0) == "the pack is built for x86-64-v4, which this CPU cannot run");
 
