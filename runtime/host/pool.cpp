@@ -6,7 +6,7 @@
 // after a launch, since the next one usually follows at once, and then sleep.
 //
 // Between cores that share no cache, moving a short kernel's data costs more than its work. So the
-// pool times how long a launch takes to reach a worker, now and then since threads migrate, and
+// pool times how soon a worker answers a launch, now and then since threads migrate, and
 // while that is slow the caller runs short kernels alone.
 #include <pthread.h>
 #include <sched.h>
@@ -31,7 +31,7 @@ constexpr int spins_before_rest = 4096;  // About 100 microseconds.
 
 constexpr uint32_t launches_per_period = 2048;
 constexpr uint32_t probes_per_period = 32;
-constexpr int64_t distant_ns = 220;
+constexpr int64_t near_round_trip_ns = 320;
 constexpr int64_t short_kernel_ns = 40'000;
 constexpr size_t remembered_kernels = 509;
 
@@ -63,21 +63,21 @@ struct alignas(cache_line) kpack_pool {
 
   // These belong to the thread that holds `busy`.
   uint32_t count = 0;
-  bool is_distant = false;
+  uint32_t quick_answers = 0;  ///< To this period's probes.
   kpack_kernel_fn short_kernels[remembered_kernels] = {};
 
   // The present launch. It is read only by a thread that holds one of its blocks.
   alignas(cache_line) std::atomic<uint32_t> launches{0};
-  std::atomic<int64_t> probe_ns{0};  ///< When it was made, if it is a probe.
+  std::atomic<bool> is_probe{false};
   kpack_kernel_fn kernel = nullptr;
   kpack_kernel_args args{};
 
   alignas(cache_line) std::atomic<uint32_t> unfinished{0};
   std::atomic<int32_t> result{0};
+  std::atomic<uint32_t> answered{0};  ///< The last probe that a worker saw.
 
   alignas(cache_line) std::atomic<uint32_t> sleepers{0};
   std::atomic<bool> closing{false};
-  std::atomic<bool> was_quick{false};  ///< Whether some probe of this period arrived soon.
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 
@@ -108,12 +108,14 @@ void drain(kpack_pool& pool, uint32_t own_lane) {
   if (finished > 0) pool.unfinished.fetch_sub(finished, std::memory_order_release);
 }
 
-void announce(kpack_pool& pool) {
-  ++pool.launches;
-  if (pool.sleepers == 0) return;
+/// Gives the launch's number.
+uint32_t announce(kpack_pool& pool) {
+  const uint32_t launch = ++pool.launches;
+  if (pool.sleepers == 0) return launch;
   pthread_mutex_lock(&pool.mutex);
   pthread_cond_broadcast(&pool.wake);
   pthread_mutex_unlock(&pool.mutex);
+  return launch;
 }
 
 void await_launch(kpack_pool& pool, uint32_t seen) {
@@ -134,8 +136,7 @@ void* work(void* own_lane) {
   for (uint32_t seen = 0;;) {
     await_launch(pool, seen);
     seen = pool.launches;
-    if (const int64_t sent = pool.probe_ns; sent != 0 && now_ns() - sent < distant_ns)
-      pool.was_quick = true;
+    if (pool.is_probe) pool.answered = seen;
     if (pool.closing) return nullptr;
     drain(pool, static_cast<uint32_t>(lane - pool.lanes()));
   }
@@ -149,6 +150,11 @@ int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args) {
   return result;
 }
 
+bool is_answered_by(int64_t deadline, const kpack_pool& pool, uint32_t launch) {
+  while (pool.answered != launch && now_ns() < deadline) relax();
+  return now_ns() < deadline;
+}
+
 int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kernel_args* args,
                      bool probes) {
   pool.kernel = kernel;
@@ -160,8 +166,10 @@ int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kerne
     const uint64_t end = args->block_dim * (i + 1) / pool.threads;
     pool.lanes()[i].blocks.store(end << 32 | first, std::memory_order_release);
   }
-  pool.probe_ns.store(probes ? now_ns() : 0, std::memory_order_relaxed);
-  announce(pool);
+  pool.is_probe.store(probes, std::memory_order_relaxed);
+  const int64_t deadline = probes ? now_ns() + near_round_trip_ns : 0;
+  const uint32_t launch = announce(pool);
+  if (probes && is_answered_by(deadline, pool, launch)) ++pool.quick_answers;
   drain(pool, 0);
   for (int spin = 0; pool.unfinished.load(std::memory_order_acquire) != 0;) {
     if (spin < spins_before_rest) {
@@ -177,8 +185,9 @@ int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kerne
 int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
                             const kpack_kernel_args* args) {
   const uint32_t turn = pool.count++ % launches_per_period;
-  if (turn == probes_per_period) pool.is_distant = !pool.was_quick.exchange(false);
-  if (turn < probes_per_period || !pool.is_distant)
+  if (turn == 0) pool.quick_answers = 0;
+
+  if (turn < probes_per_period || pool.quick_answers >= probes_per_period / 2)
     return run_together(pool, kernel, args, turn < probes_per_period);
 
   kpack_kernel_fn& known =
