@@ -17,8 +17,7 @@ using kpack::core::fail;
 
 namespace {
 
-/// An executable copy of one code segment. Copying, unlike mapping the file, works on a noexec
-/// mount and for a pack in memory.
+/// An executable copy of one code segment, for a pack in the caller's memory or on a noexec mount.
 struct Image {
   const void* source;
   void* code;
@@ -69,6 +68,16 @@ kpack_status map_file(int file, void*& bytes, size_t& size, bool copies, kpack_e
   const kpack_status failure = system_error(error, "cannot read the pack: %s");
   munmap(bytes, size);
   return failure;
+}
+
+/// The module's own mapping is read-only, so its code may run where it lies.
+bool execute_in_place(const kpack_module& module, const kpack_variant& variant) {
+  if (module.mapped_size == 0) return false;
+  char* code = static_cast<char*>(const_cast<void*>(variant.code));
+  const size_t lead = reinterpret_cast<uintptr_t>(code) % static_cast<size_t>(getpagesize());
+  if (mprotect(code - lead, lead + variant.code_size, PROT_READ | PROT_EXEC) != 0) return false;
+  __builtin___clear_cache(code, code + variant.code_size);
+  return true;
 }
 
 /// The copy is never writable and executable at the same time.
@@ -166,7 +175,7 @@ kpack_status kpack_module_select(kpack_module* module, const char* entry, kpack_
 }
 
 kpack_status kpack_module_map(kpack_module* module, kpack_variant* variant, kpack_error* error) {
-  if (variant->code_size == 0) return KPACK_OK;
+  if (variant->code_size == 0 || execute_in_place(*module, *variant)) return KPACK_OK;
   pthread_mutex_lock(&module->mutex);
   const kpack_status status = make_executable(*module, *variant, error);
   pthread_mutex_unlock(&module->mutex);

@@ -13,7 +13,7 @@ kpack_cpu kpack_host_cpu(void);
 
 /* ---- Modules ---- */
 
-/* An opened pack, with the executable copies of its code. Threads may share it. */
+/* An opened pack, whose code can be made executable. Threads may share it. */
 typedef struct kpack_module kpack_module;
 
 /* Maps a file and opens it as kpack_open does. The file must hold the pack and nothing more. */
