@@ -4,6 +4,7 @@
 #include <llvm/Support/JSON.h>
 
 #include "compiler/cli/arena_blocks.h"
+#include "compiler/cli/runner.h"
 #include "compiler/ir/dtype.h"
 #include "packer/error.h"
 #include "packer/pack_reader.h"
@@ -188,8 +189,7 @@ Json describe_parts(const schema::FileHeader& header, const schema::IndexT& inde
 Json describe_pack(const runtime::Pack& opened) {
   const kpack_pack& pack = *kpack_module_pack(opened.module());
   const auto& header = *reinterpret_cast<const schema::FileHeader*>(pack.bytes);
-  const schema::IndexT index =
-      read_index({reinterpret_cast<const std::byte*>(pack.bytes), kpack_pack_size(&pack)});
+  const schema::IndexT index = read_index(contents_of(opened));
   Json entries = Json::array();
   try {
     for (const auto& entry : index.entries) entries.push_back(describe_entry(pack, index, *entry));

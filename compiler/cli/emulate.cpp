@@ -215,7 +215,7 @@ std::string run_qemu(const Board& board, const std::string& firmware, const std:
 Emulation emulate(const RunOptions& options, bool invents_inputs) {
   const runtime::Pack pack = open_verified(options);
   const kpack_pack* opened = kpack_module_pack(pack.module());
-  const Bytes bytes(reinterpret_cast<const std::byte*>(opened->bytes), kpack_pack_size(opened));
+  const Bytes bytes = contents_of(pack);
   const schema::IndexT index = read_index(bytes);
   const schema::EntryT& entry = **std::ranges::find_if(index.entries, [&](const auto& e) {
     return options.entry.empty() || e->name == options.entry;

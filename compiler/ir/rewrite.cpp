@@ -198,6 +198,12 @@ Block Rewriter::operator()(const Block& block) {
   return result;
 }
 
+bool is_outside_reductions(const Expr& part, const Compute& compute) {
+  return std::ranges::all_of(part->vars.list(), [&](const Var& var) {
+    return var->kind != Atom::Kind::index || std::ranges::count(compute.axes, var) > 0;
+  });
+}
+
 Expr element_of(const Compute& compute, const Index& index) {
   return Rewriter().replace(compute.axes, index)(compute.body);
 }

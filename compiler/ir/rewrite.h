@@ -59,6 +59,9 @@ Node substitute(const Node& node, const Var& var, const Dim& value) {
   return Rewriter().replace(var, value)(node);
 }
 
+/// Whether a part of a Compute's body mentions no variable of a reduction around it.
+bool is_outside_reductions(const Expr& part, const Compute& compute);
+
 /// What a Compute's element at `index` is.
 Expr element_of(const Compute& compute, const Index& index);
 

@@ -9,7 +9,7 @@ namespace kpack {
 namespace {
 
 constexpr int64_t transposed_block = 256;
-constexpr int64_t max_prefetchers = 8;
+constexpr int64_t max_prefetching_tiles = 8;
 
 double likely(const Dim& dim) { return static_cast<double>(estimate(dim)); }
 
@@ -69,11 +69,16 @@ class Chunker {
     if (by_rows) move_groups_inside_rows();
 
     const Access* weights = operands_.vectors[0];
-    const auto tiles =
-        static_cast<int64_t>(std::min<double>(tiles_sharing_weights(), max_prefetchers));
-    if (tiles > 1 && operands_.vectors.size() == 1 && weights->load->tensor->is_constant &&
-        tensor_bytes(weights) >= likely(target_.l2_bytes / 8))
-      plan_.prefetchers = tiles;
+    if (tiles_sharing_weights() <= 1 || operands_.vectors.size() > 1 ||
+        !weights->load->tensor->is_constant || tensor_bytes(weights) < likely(target_.l2_bytes / 8))
+      return;
+    Dim rows = 1;
+    for (const TiledAxis& axis : plan_.axes) {
+      if (!operands_.shares_vectors(axis.var)) continue;
+      const int64_t in_chunk = axis.chunk * (axis.var == plan_.row ? plan_.rows : 1);
+      rows = rows * (in_chunk > 0 ? min(axis.var.extent(), in_chunk) : axis.var.extent());
+    }
+    plan_.prefetching_rows = clamp(rows, 1, max_prefetching_tiles * plan_.rows);
   }
 
   /// In one unit of work.

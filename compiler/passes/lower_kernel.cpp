@@ -38,7 +38,6 @@ class NestWriter {
 
  private:
   struct Place {
-    Dim number;
     Dim start;
     const Run* run;
   };
@@ -52,7 +51,7 @@ class NestWriter {
     Dim first;  // The number of the run's first tile.
     for (const Run& run : axis.runs) {
       const auto body = [&](const Dim& tile) {
-        places_.push_back({first + tile, run.start + tile * run.size, &run});
+        places_.push_back({run.start + tile * run.size, &run});
         Block inner = write_axis(depth + 1);
         places_.pop_back();
         return inner;
@@ -79,7 +78,7 @@ class NestWriter {
     Index columns = {0};
     bool interior = false;
     for (size_t i = 0; i < places_.size(); ++i) {
-      const auto& [number, start, run] = places_[i];
+      const auto& [start, run] = places_[i];
       const Var& var = plan_.axes[i].var;
       if (var == plan_.row) {
         interior = run->interior;
@@ -110,22 +109,23 @@ class NestWriter {
       }
     }
     Block block = lower_tile(std::move(tile), target_);
-    if (plan_.prefetchers > 0) add_prefetches(block);
+    if (plan_.prefetching_rows != 0) add_prefetches(block, std::ssize(rows));
     return block;
   }
 
-  void add_prefetches(Block& tile) const {
+  void add_prefetches(Block& tile, int64_t rows) const {
     const Workload work(nest_);
     const auto weights = std::ranges::find_if(work.accesses, [&](const Access& access) {
       return access.is_reduced() && access.position.mentions(plan_.lane);
     });
-    Dim number;
+    Dim first;
     for (size_t i = 0; i < places_.size(); ++i) {
       const TiledAxis& axis = plan_.axes[i];
-      if (!weights->position.mentions(axis.var)) number = number * axis.tiles() + places_[i].number;
+      if (!weights->position.mentions(axis.var))
+        first = first * axis.var.extent() + places_[i].start;
     }
     prefetch_next_panel(tile, static_cast<int64_t>(weights->trips()) * plan_.panel * weights->depth,
-                        number, plan_.prefetchers);
+                        {first, rows, plan_.prefetching_rows});
   }
 
   /// The positions along the lane axis of each vector in a tile.

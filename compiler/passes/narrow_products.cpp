@@ -14,6 +14,7 @@ namespace {
 constexpr DType word = DType::int32;
 /// A longer sum of bytes might overflow, which a float one must not.
 constexpr int64_t most_float_terms = INT32_MAX / (255 * 255);
+/// A float32 sum of this many is exact, and small enough to be read from its bits.
 constexpr int64_t most_exact_terms = (1 << 22) / (255 * 255);
 
 std::vector<Var> mentioned(std::vector<Var> vars, const Expr& x) {
@@ -234,7 +235,9 @@ Graph narrow_products(Graph graph, const Target& target) {
     visit(compute->body, [&](const Expr& x) {
       const bool is_biased = x.is(Op::add) && is_bias(x[1]);
       const Expr& sum = is_biased ? x[0] : x;
-      if (!sum.is(Op::reduce) || !done.insert(sum->fingerprint).second) return;
+      if (!sum.is(Op::reduce) || !is_outside_reductions(sum, *compute) ||
+          !done.insert(sum->fingerprint).second)
+        return;
       if (const auto product = Product::match(sum, tensor, uses))
         rewrite.replace(x, product->rewrite(target, is_biased ? x[1] : literal(word, 0), copies));
     });

@@ -9,11 +9,13 @@ namespace {
 
 constexpr int64_t cache_line = 64;
 
-/// About `dim / count`, with no division left to do.
-Dim shrunk(const Dim& dim, int64_t count) {
-  std::vector<Term> terms = dim.terms();
-  for (Term& term : terms) term.coefficient = ceil_divide(term.coefficient, count).constant();
-  return {std::move(terms), dim.constant() / count};
+/// About the share's part of `dim`, with no division left in a loop.
+Dim part_of(const Dim& dim, const RowShare& share) {
+  Dim part = Dim(dim.constant() * share.count) / share.total;
+  for (const Term& term : dim.terms())
+    part = part +
+           Dim({{1, term.factors}}, 0) * ceil_divide(term.coefficient * share.count, share.total);
+  return part;
 }
 
 bool has_loop(const Block& block) {
@@ -33,21 +35,24 @@ Expr first_weights(const Stmt& loop) {
 
 }  // namespace
 
-void prefetch_next_panel(Block& tile, int64_t panel_elements, const Dim& number, int64_t count) {
+void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share) {
   for (Stmt& stmt : tile) {
     if (stmt.kind != Stmt::Kind::loop || has_loop(stmt.body)) {
-      prefetch_next_panel(stmt.body, panel_elements, number, count);
+      prefetch_next_panel(stmt.body, panel_elements, share);
       continue;
     }
     const Expr weights = first_weights(stmt);
     if (!weights.defined()) continue;
     const Dim position = substitute(position_of(weights), lane_of(weights->vars), 0);
     const Dim panel = position / panel_elements * panel_elements;
-    const Dim ahead = panel + panel_elements + number % count * (panel_elements / count) +
-                      shrunk(position - panel, count);
+    const Dim ahead = panel + panel_elements +
+                      share.first % share.total * (panel_elements / share.total) +
+                      part_of(position - panel, share);
+    // Where the rows are symbolic, there may be as few as two tiles.
+    const int64_t rows = share.total.is_constant() ? share.total.constant() : 2 * share.count;
+    const int64_t step = estimate(stride_of(position, stmt.var).value_or(0)) * share.count / rows;
     const int64_t line = cache_line / size_of(weights.dtype());
-    const int64_t step = estimate(stride_of(ahead, stmt.var).value_or(0));
-    for (int64_t offset = 0; offset < step; offset += line)
+    for (int64_t offset = 0; offset < std::max<int64_t>(step, 1); offset += line)
       stmt.body.push_back(prefetch(tensor_of(weights).stored({ahead + offset})));
   }
 }

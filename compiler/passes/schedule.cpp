@@ -14,7 +14,6 @@ namespace {
 constexpr int cache_line = 64;
 constexpr int64_t bytes_per_cycle = 20;
 constexpr int64_t max_rows = 14;
-
 constexpr int64_t max_unrolled_points = 36;
 /// Past this many rows near the padding, tiles made for each position are not worth their code.
 constexpr int64_t max_border_rows = 8;
@@ -55,7 +54,11 @@ class Scheduler {
   }
 
  private:
-  bool transposes() const { return work_.reductions.empty() && plan_.row; }
+  struct Tile {
+    int64_t rows = 1;
+    int64_t vectors = 1;
+  };
+
   int64_t rows_available() const {
     return plan_.row ? std::max<int64_t>(estimate(plan_.row.extent()), 1) : 1;
   }
@@ -169,38 +172,49 @@ class Scheduler {
 
   void choose_tile() {
     if (!plan_.lane) return;
-    const int64_t sums = std::max<int64_t>(std::ssize(work_.reductions), 1);
     int64_t most_vectors = std::min<int64_t>(vectors_available(), 8);
     if (!plan_.lane.extent().is_constant())
       most_vectors =
           std::min<int64_t>(most_vectors, plan_.lanes > 1 && is_affine_in_lane() ? 2 : 1);
-    int64_t vectors = 1;
-    if (work_.reductions.empty()) {
-      int64_t wanted = (work_.other_operations > 12 ? 2 : 4) / (target_.is_microcontroller ? 2 : 1);
-      if (!plan_.unrolled.empty()) wanted = 1;
-      if (transposes())
-        wanted = target_.is_microcontroller ? 1 : std::max(cache_line / target_.vector_bytes, 1);
-      plan_.rows = transposes() ? plan_.lanes : 1;
-      vectors = std::min(most_vectors, wanted);
-    } else if (operands_.is_contraction()) {
-      double least = HUGE_VAL;
-      for (int64_t v = 1; v <= most_vectors; ++v) {
-        for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
-          const double cycles = contraction_cycles(r, v);
-          if (!fits_registers(sums * r * v, r > 1 ? v * overlapping_taps() : 0) || cycles >= least)
-            continue;
-          least = cycles;
-          plan_.rows = r;
-          vectors = v;
-        }
+    const Tile tile = work_.reductions.empty()     ? elementwise_tile()
+                      : operands_.is_contraction() ? contraction_tile(most_vectors)
+                                                   : reduction_tile();
+    plan_.rows = tile.rows;
+    plan_.panel = std::min(tile.vectors, most_vectors) * plan_.lanes;
+  }
+
+  Tile elementwise_tile() const {
+    if (!plan_.unrolled.empty()) return {};
+    if (!plan_.row)
+      return {1, (work_.other_operations > 12 ? 2 : 4) / (target_.is_microcontroller ? 2 : 1)};
+    // A transpose writes whole cache lines.
+    return {plan_.lanes,
+            target_.is_microcontroller ? 1 : std::max(cache_line / target_.vector_bytes, 1)};
+  }
+
+  Tile contraction_tile(int64_t most_vectors) const {
+    Tile best;
+    double least = HUGE_VAL;
+    for (int64_t v = 1; v <= most_vectors; ++v) {
+      for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
+        const double cycles = contraction_cycles(r, v);
+        if (cycles >= least || !fits_registers(std::ssize(work_.reductions) * r * v,
+                                               r > 1 ? v * overlapping_taps() : 0))
+          continue;
+        least = cycles;
+        best = {r, v};
       }
-    } else {
-      const int64_t room = std::max<int64_t>(
-          target_.vector_registers * (target_.vector_bytes == 0 ? 4 : 3) / 6 / sums, 1);
-      plan_.rows = std::min({rows_available(), room, max_rows});
-      vectors = std::clamp<int64_t>(room / plan_.rows, 1, most_vectors);
     }
-    plan_.panel = vectors * plan_.lanes;
+    return best;
+  }
+
+  /// Sums take half the registers, or two thirds of scalar ones.
+  Tile reduction_tile() const {
+    const int registers =
+        target_.vector_bytes == 0 ? target_.vector_registers * 2 / 3 : target_.vector_registers / 2;
+    const int64_t room = std::max<int64_t>(registers / std::ssize(work_.reductions), 1);
+    const int64_t rows = std::min({rows_available(), room, max_rows});
+    return {rows, room / rows};
   }
 
   /// If so, a vector of a tail that has no lane in use touches no memory.

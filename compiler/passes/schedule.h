@@ -36,8 +36,8 @@ struct Schedule {
   int64_t rows = 1;           ///< In a whole tile.
   int64_t panel = 1;          ///< Elements of the lane axis in a whole tile.
   std::vector<Var> unrolled;  ///< Short axes that a tile spans whole, to share its loads.
-  /// Tiles that read one panel of weights in turn, and can meanwhile fetch the next; or 0.
-  int64_t prefetchers = 0;
+  /// Rows that read one panel of weights in turn, and can meanwhile fetch the next; or 0.
+  Dim prefetching_rows;
   /// Conditions that hold throughout an interior run.
   std::vector<Dim> border_conditions;
   Dim operations;

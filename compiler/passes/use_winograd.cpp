@@ -212,8 +212,9 @@ Graph use_winograd(Graph graph, const Target& target) {
     const auto* compute = tensor.as<Compute>();
     if (compute == nullptr || !compute->body->has_reduce || tensor->is_constant) return tensor;
     return with_body(tensor, Rewriter([&](const Expr& x) {
-                       const auto direct =
-                           x.is(Op::reduce) ? match(x, compute->axes) : std::nullopt;
+                       const auto direct = x.is(Op::reduce) && is_outside_reductions(x, *compute)
+                                               ? match(x, compute->axes)
+                                               : std::nullopt;
                        const auto tiled = direct ? with_best_tiles(*direct, target) : std::nullopt;
                        return tiled ? transformed(*tiled, tensor->origin) : x;
                      })(compute->body));

@@ -6,8 +6,8 @@
 // after a launch, since the next one usually follows at once, and then sleep.
 //
 // Between cores that share no cache, moving a short kernel's data costs more than its work. So the
-// pool times how soon a worker answers a launch, now and then since threads migrate, and
-// while that is slow the caller runs short kernels alone.
+// pool times how soon a worker answers a launch, now and then since threads migrate, and while that
+// is slow the caller runs short kernels alone.
 #include <pthread.h>
 #include <sched.h>
 
@@ -59,9 +59,8 @@ void relax() {
 struct alignas(cache_line) kpack_pool {
   kpack_executor executor{};
   uint32_t threads = 1;
-  std::atomic<bool> busy{false};
 
-  // These belong to the thread that holds `busy`.
+  alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next three.
   uint32_t count = 0;
   uint32_t quick_answers = 0;  ///< To this period's probes.
   kpack_kernel_fn short_kernels[remembered_kernels] = {};
@@ -186,7 +185,6 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
                             const kpack_kernel_args* args) {
   const uint32_t turn = pool.count++ % launches_per_period;
   if (turn == 0) pool.quick_answers = 0;
-
   if (turn < probes_per_period || pool.quick_answers >= probes_per_period / 2)
     return run_together(pool, kernel, args, turn < probes_per_period);
 
@@ -198,10 +196,7 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
       is_short ? run_alone(kernel, *args) : run_together(pool, kernel, args, false);
   const int64_t work =
       (now_ns() - start) * (is_short ? 1 : std::min(pool.threads, args->block_dim));
-  if (work < short_kernel_ns)
-    known = kernel;
-  else if (is_short)
-    known = nullptr;
+  if (work < short_kernel_ns || is_short) known = work < short_kernel_ns ? kernel : nullptr;
   return result;
 }
 

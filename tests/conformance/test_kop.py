@@ -166,3 +166,14 @@ def test_file_as_people_save_it_gives_the_same_pack(tmp_path):
         Pack(tmp_path, ops, written(tmp_path, text.replace("\n", "\r\n"))).path.read_bytes()
         == clean
     )
+
+
+def test_quantised_product_inside_another_reduction(tmp_path):
+    (tmp_path / "best.kop").write_text(
+        "op Best(x: int8[M, K], w: int8[N, K]) -> (y: int32[M]) {\n"
+        "  y[m] = max(n < N: sum(k < K: int32(x[m, k]) * int32(w[n, k])))\n}"
+    )
+    x, w = sample(5, 20, dtype=np.int8), sample(9, 20, dtype=np.int8)
+    source = model([node("Best", "x w", domain="own")], {"x": x}, constants={"w": w})
+    expected = (np.int32(x) @ np.int32(w).T).max(1)
+    assert_close(Pack(tmp_path, source, tmp_path / "best.kop").run(x), [expected])
