@@ -7,8 +7,6 @@ from harness import (
     Pack,
     Refused,
     assert_close,
-    model,
-    node,
     onnx_runtime,
     runnable_targets,
     sample,

@@ -12,7 +12,7 @@ CHANNELS = [1, 2, 3, 5, 8, 12, 16, 24, 33, 64]
 
 
 class Network:
-    """The same layers twice: as float ops between DequantizeLinear and QuantizeLinear, and fused."""
+    """The same layers twice: in the QDQ form, and as QLinear ops."""
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
