@@ -20,6 +20,11 @@ constexpr int64_t max_border_rows = 8;
 
 int64_t ceil_ratio(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+/// The tiles for a symbolic remainder: powers of two, and three, since tiny tiles run poorly.
+int64_t next_tail_size(int64_t size) {
+  return size == 4 ? 3 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)));
+}
+
 /// Whole tiles, with the two at the ends sharing what is left so that neither is tiny.
 std::vector<Run> balanced_runs(int64_t extent, int64_t size) {
   const int64_t middle = ceil_ratio(extent, size) - 2;
@@ -239,8 +244,7 @@ class Scheduler {
     // Rows near the padding go one at a time, each with its window cut to fit.
     std::vector<Run> runs = {{0, interior_begin_}};
     Dim start = interior_begin_;
-    for (int64_t size = plan_.rows; size > 1;
-         size = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)))) {
+    for (int64_t size = plan_.rows; size > 1; size = next_tail_size(size)) {
       const Dim count = (interior_end_ - start) / size;
       runs.push_back({start, count, size, size, true,
                       size < plan_.rows ? std::optional<Dim>(1) : std::nullopt});
