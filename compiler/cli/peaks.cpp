@@ -33,9 +33,13 @@ double total_on(unsigned threads, const std::function<double()>& measure) {
   return total;
 }
 
-template <size_t bytes>
+using Floats4 [[gnu::vector_size(16)]] = float;
+using Floats8 [[gnu::vector_size(32)]] = float;
+using Floats16 [[gnu::vector_size(64)]] = float;
+
+template <typename Vector>
 [[gnu::always_inline]] inline double multiply_adds() {
-  using Vector [[gnu::vector_size(bytes)]] = float;
+  constexpr size_t lanes = sizeof(Vector) / sizeof(float);
   constexpr int steps = 10'000;
   constexpr int chains = 12;  // More than the units' number times their latency.
   volatile float unknown = 0.5F;
@@ -47,14 +51,14 @@ template <size_t bytes>
     for (Vector& sum : sums) sum = sum * half + half;
   }
   for (const Vector& sum : sums) {
-    for (size_t lane = 0; lane < bytes / sizeof(float); ++lane) unknown = sum[lane];
+    for (size_t lane = 0; lane < lanes; ++lane) unknown = sum[lane];
   }
-  return 2.0 * steps * chains * bytes / sizeof(float);
+  return 2.0 * steps * chains * lanes;
 }
 
 #if defined(__x86_64__)
-[[gnu::target("avx512f")]] double avx512_multiply_adds() { return multiply_adds<64>(); }
-[[gnu::target("avx2,fma")]] double avx2_multiply_adds() { return multiply_adds<32>(); }
+[[gnu::target("avx512f")]] double avx512_multiply_adds() { return multiply_adds<Floats16>(); }
+[[gnu::target("avx2,fma")]] double avx2_multiply_adds() { return multiply_adds<Floats8>(); }
 #endif
 
 double widest_multiply_adds() {
@@ -62,7 +66,7 @@ double widest_multiply_adds() {
   if (__builtin_cpu_supports("avx512f")) return avx512_multiply_adds();
   if (__builtin_cpu_supports("fma")) return avx2_multiply_adds();
 #endif
-  return multiply_adds<16>();
+  return multiply_adds<Floats4>();
 }
 
 }  // namespace

@@ -48,8 +48,10 @@ void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& sh
     const Dim ahead = panel + panel_elements +
                       share.first % share.total * (panel_elements / share.total) +
                       part_of(position - panel, share);
-    // Where the rows are symbolic, one tile may be all of them.
-    const int64_t rows = share.total.is_constant() ? share.total.constant() : share.count;
+    // Where the rows are symbolic, one tile may be all of them. A tiny one alone streams its
+    // weights, which the processor foresees by itself.
+    const int64_t rows =
+        share.total.is_constant() ? share.total.constant() : std::max<int64_t>(share.count, 3);
     const int64_t step = estimate(stride_of(position, stmt.var).value_or(0)) * share.count / rows;
     const int64_t line = cache_line / size_of(weights.dtype());
     for (int64_t offset = 0; offset < std::max<int64_t>(step, 1); offset += line)
