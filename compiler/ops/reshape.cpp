@@ -23,6 +23,13 @@ Index reindex(const Index& index, const Shape& to, const Shape& from) {
   return unflatten(flatten(index, to), from);
 }
 
+/// Whether an item of a new shape is -1. A symbolic one may not be.
+Expr takes_the_rest(const Expr& item) {
+  if (!item.is(Op::index) || item->dims[0].reads_data()) return equal(item, -1);
+  require(item->dims[0], "a symbolic dim of the new shape must be at least 0", item->dims[0], 0);
+  return literal(DType::boolean, 0);
+}
+
 /// Reshape's rules: 0 copies the input's dim, and -1 takes up the rest.
 Shape target_shape(const Call& op, const Shape& input, std::vector<Expr> wanted, bool zero_copies) {
   for (size_t axis = 0; zero_copies && axis < std::min(wanted.size(), input.size()); ++axis) {
@@ -39,13 +46,13 @@ Shape target_shape(const Call& op, const Shape& input, std::vector<Expr> wanted,
   if (std::ranges::count_if(wanted, [](const Expr& dim) { return dim.is_value(-1); }) > 1)
     throw Error("the new shape has more than one -1");
   Expr others(Dim(1));
-  for (const Expr& dim : wanted) others = others * select(equal(dim, -1), 1, dim);
+  for (const Expr& dim : wanted) others = others * select(takes_the_rest(dim), 1, dim);
   const Dim divisor = to_dim(others);
   if (divisor == 0 && std::ranges::any_of(wanted, [](const Expr& dim) { return dim.is_value(-1); }))
     throw Error("-1 is ambiguous in a shape whose other dims multiply to 0");
   const Expr rest =
       divisor.reads_data() ? Expr(volume(input)) / others : Expr(volume(input) / divisor);
-  for (Expr& dim : wanted) dim = select(equal(dim, -1), rest, dim);
+  for (Expr& dim : wanted) dim = select(takes_the_rest(dim), rest, dim);
   return op.output_shape(wanted);
 }
 
