@@ -55,6 +55,7 @@ struct Target {
 
   int vector_bytes = 16;  ///< 0 if it has no vectors. A tile is then made of scalars.
   int vector_registers = 16;
+  int float_registers = 0;  ///< For a tile of scalar float32, if it has an FPU of its own.
   bool has_fma = false;
   bool has_lane_masks = false;  ///< Masked loads and stores cost no more than plain ones.
   bool converts_float16 = false;

@@ -169,8 +169,10 @@ class Scheduler {
 
   /// A tile holds on to its vector operands if it has several rows.
   bool fits_registers(int64_t sums, int64_t held) const {
-    if (!work_.dot.defined())
-      return sums + held + (target_.has_fma ? 1 : 2) <= target_.vector_registers;
+    const bool uses_fpu =
+        target_.float_registers > 0 && work_.reductions[0].dtype() == DType::float32;
+    const int registers = uses_fpu ? target_.float_registers : target_.vector_registers;
+    if (!work_.dot.defined()) return sums + held + (target_.has_fma ? 1 : 2) <= registers;
     return sums + ((held > 0 ? held : 2) + 1) * target_.dot.operand_registers <=
            target_.dot.registers;
   }

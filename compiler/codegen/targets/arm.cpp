@@ -18,6 +18,7 @@ Target cortex_m(const std::string& core, const std::string& architecture, uint64
   target.llvm_abi = "aapcs";
   target.llvm_features = "+reserve-r9";  // Some firmware keeps its data's address there.
   target.vector_registers = 9;
+  if ((features & KPACK_FEATURE_ARM_FP) != 0) target.float_registers = 22;
   if ((features & KPACK_FEATURE_ARM_DSP) != 0) use_dsp(target);
   return target;
 }
@@ -28,6 +29,7 @@ Target without(Target target, const std::string& suffix, uint64_t features,
   target.summary =
       suffix == "nofp" ? "the same with no FPU" : "the same with a single-precision FPU";
   target.features &= ~features;
+  if ((features & KPACK_FEATURE_ARM_FP) != 0) target.float_registers = 0;
   target.llvm_features += ',' + llvm_features;
   return target;
 }
@@ -50,6 +52,7 @@ std::vector<Target> arm_targets() {
                         "Armv8.1-M with Helium and a double-precision FPU");
   m55.vector_bytes = 16;
   m55.vector_registers = 8;
+  m55.float_registers = 0;  // They are parts of the vectors.
   m55.has_fma = true;
   use_helium(m55);
 
