@@ -24,7 +24,7 @@ class Fit:
     high: float
     slack: float  # The error allowed, in units of the type's precision.
     centred: bool = False
-    high_float32: float | None = None
+    only_float64: bool = False
 
 
 def of_square(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -41,8 +41,25 @@ FITS = [
         0.0295,
         16,
     ),
-    Fit("erf_near", "erf(x) / x, of x^2", of_square(lambda x: mp.erf(x) / x), 1e-20, 1, 1),
-    Fit("erf_far", "log(erfc(x))", lambda x: mp.log(mp.erfc(x)), 1, 6, 8, True, 4),
+    Fit(
+        "erf_near",
+        "erf(x) / x, of x^2",
+        of_square(lambda x: mp.erf(x) / x),
+        1e-20,
+        1,
+        1,
+        only_float64=True,
+    ),
+    Fit(
+        "erf_far",
+        "log(erfc(x))",
+        lambda x: mp.log(mp.erfc(x)),
+        1,
+        6,
+        8,
+        centred=True,
+        only_float64=True,
+    ),
     Fit(
         "sin",
         "(sin(r) - r) / r^3, of r^2",
@@ -70,19 +87,40 @@ FITS = [
 ]
 
 
-def fit(item: Fit, high: float, precision: float) -> str:
-    centre = (item.low + high) / 2 if item.centred else 0
+def spelled(centre: float, coefficients: list[Any]) -> str:
+    return f"{{{centre}, {{{', '.join(repr(float(c)) for c in coefficients)}}}}}"
+
+
+def fit(item: Fit, precision: float) -> str:
+    centre = (item.low + item.high) / 2 if item.centred else 0
     for terms in range(2, 40):
         coefficients, error = mp.chebyfit(
             lambda t: item.function(t + centre),
-            [item.low - centre, high - centre],
+            [item.low - centre, item.high - centre],
             terms,
             error=True,
         )
         if error <= item.slack * precision:
-            listed = ", ".join(repr(float(c)) for c in coefficients)
-            return f"{{{centre}, {{{listed}}}}}"
+            return spelled(centre, coefficients)
     raise ValueError(f"{item.name} does not converge")
+
+
+def erf_as_ratio(high: float = 3.9, upper: int = 7, lower: int = 5) -> list[str]:
+    """One ratio covers all of float32's range, where polynomials would need two pieces."""
+    count = upper + lower
+    nodes = [high * mp.cos(mp.pi * (i + 0.5) / (2 * count)) for i in range(count)]
+    rows = [
+        [x ** (2 * j + 1) for j in range(upper)]
+        + [-mp.erf(x) * x ** (2 * j + 2) for j in range(lower)]
+        for x in nodes
+    ]
+    solved = list(mp.lu_solve(mp.matrix(rows), mp.matrix([mp.erf(x) for x in nodes])))
+    return [
+        "/// erf(x) / x in float32, of x^2. From `erf_limit` on, erf(x) rounds to 1.",
+        f"inline constexpr Polynomial erf_numerator = {spelled(0, solved[:upper][::-1])};",
+        f"inline constexpr Polynomial erf_denominator = {spelled(0, [1, *solved[upper:]][::-1])};",
+        f"inline constexpr double erf_limit = {high};\n",
+    ]
 
 
 def main() -> None:
@@ -96,12 +134,14 @@ def main() -> None:
         "struct Fit { Polynomial float32; Polynomial float64; };\n",
     ]
     for item in FITS:
-        single = fit(item, item.high_float32 or item.high, 2.0**-24)
-        double = fit(item, item.high, 2.0**-53)
-        lines += [
-            f"/// {item.meaning}",
-            f"inline constexpr Fit {item.name} = {{{single}, {double}}};\n",
-        ]
+        double = fit(item, 2.0**-53)
+        definition = (
+            f"Polynomial {item.name} = {double}"
+            if item.only_float64
+            else f"Fit {item.name} = {{{fit(item, 2.0**-24)}, {double}}}"
+        )
+        lines += [f"/// {item.meaning}", f"inline constexpr {definition};\n"]
+    lines += erf_as_ratio()
     HEADER.write_text("\n".join([*lines, "}  // namespace kpack::polynomials\n"]))
 
 

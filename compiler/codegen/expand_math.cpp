@@ -22,7 +22,8 @@ struct Format {
   /// Adding this rounds to an integer, and leaves it in the low bits.
   double shifter() const { return std::ldexp(1.5, fraction_bits); }
   Expr bits(const Expr& x) const { return bitcast(integer, x); }
-  Expr two_to(const Expr& n) const { return bitcast(real, (n + bias) << fraction_bits); }
+  /// Only the low bits of `biased` count.
+  Expr from_exponent(const Expr& biased) const { return bitcast(real, biased << fraction_bits); }
 
   DType real;
   bool is_double;
@@ -31,9 +32,7 @@ struct Format {
   int bias;
 };
 
-Expr evaluate(const polynomials::Fit& fit, const Expr& x) {
-  const polynomials::Polynomial& polynomial =
-      x.dtype() == DType::float64 ? fit.float64 : fit.float32;
+Expr evaluate(const polynomials::Polynomial& polynomial, const Expr& x) {
   const Expr t = x - polynomial.centre;
   Expr sum;
   for (const double coefficient : polynomial.coefficients) {
@@ -42,46 +41,66 @@ Expr evaluate(const polynomials::Fit& fit, const Expr& x) {
   return sum;
 }
 
+Expr evaluate(const polynomials::Fit& fit, const Expr& x) {
+  return evaluate(x.dtype() == DType::float64 ? fit.float64 : fit.float32, x);
+}
+
 /// ln 2 in two parts, the first so short that any exponent times it is exact.
 constexpr double ln2_high = 0.693145751953125;
 constexpr double ln2_low = 1.4286068203094172321e-6;
 
-/// exp(x) = 2^n * (1 + fraction)
-struct Exponential {
-  explicit Exponential(const Expr& x) {
-    const Format format(x.dtype());
-    const Expr shifted = fma(x, std::numbers::log2e, format.shifter());
-    const Expr whole = shifted - format.shifter();
-    const Expr r = fma(whole, -ln2_low, fma(whole, -ln2_high, x));
-    n = format.bits(shifted) - format.bits(literal(x.dtype(), format.shifter()));
-    fraction = fma(r * r, evaluate(polynomials::exp, r), r);
+/// exp(x) = 2^n * exp(r)
+class Exponential {
+ public:
+  /// It keeps n + `bias`, which a shift then turns into the exponent of a float.
+  Exponential(const Expr& x, int bias) : format_(x.dtype()) {
+    const Expr shifted = fma(x, std::numbers::log2e, format_.shifter() + bias);
+    const Expr n = shifted - (format_.shifter() + bias);
+    r_ = fma(n, -ln2_low, fma(n, -ln2_high, x));
+    biased_ = format_.bits(shifted);
   }
 
-  Expr n;
-  Expr fraction;
+  /// 2^n, if the bias is the format's own.
+  Expr scale() const { return format_.from_exponent(biased_); }
+  /// Two factors of 2^n, if the bias is twice that.
+  std::pair<Expr, Expr> halves() const {
+    return {format_.from_exponent(biased_ >> 1), format_.from_exponent(biased_ - (biased_ >> 1))};
+  }
+  Expr exp_r() const { return fma(fma(evaluate(polynomials::exp, r_), r_, 1), r_, 1); }
+  Expr expm1_r() const { return fma(r_ * r_, evaluate(polynomials::exp, r_), r_); }
+
+ private:
+  Format format_;
+  Expr r_;
+  Expr biased_;
 };
 
 /// For x whose result is a normal number.
 Expr moderate_expm1(const Expr& x) {
-  const Exponential e(x);
-  const Expr scale = Format(x.dtype()).two_to(e.n);
-  return fma(scale, e.fraction, scale - 1);
+  const Exponential e(x, Format(x.dtype()).bias);
+  return fma(e.scale(), e.expm1_r(), e.scale() - 1);
 }
 
 /// Scaling in two steps reaches both the subnormals and infinity.
 Expr expand_exp(const Expr& x) {
   const Format format(x.dtype());
-  const Exponential e(format.is_double ? clamp(x, -746, 710) : clamp(x, -104, 89));
-  const Expr half = e.n >> 1;
-  const Expr scale = format.two_to(half);
-  return fma(scale, e.fraction, scale) * format.two_to(e.n - half);
+  const Exponential e(format.is_double ? clamp(x, -746, 710) : clamp(x, -104, 89), 2 * format.bias);
+  const auto [first, second] = e.halves();
+  return e.exp_r() * first * second;
+}
+
+/// At the ends of this range, the scale is 0 and infinity.
+Expr expand_exp_normal(const Expr& x) {
+  const Format format(x.dtype());
+  const Exponential e(format.is_double ? clamp(x, -709, 710) : clamp(x, -88, 89), format.bias);
+  return e.exp_r() * e.scale();
 }
 
 Expr expand_expm1(const Expr& x) {
   const Format format(x.dtype());
-  const Exponential e(clamp(x, -40, format.is_double ? 710 : 89));
-  const Expr half_scale = format.two_to(e.n - 1);
-  return select(abs(x) < 0.25, e.fraction, fma(half_scale, e.fraction, half_scale - 0.5) * 2);
+  const Exponential e(clamp(x, -40, format.is_double ? 710 : 89), format.bias - 1);
+  const Expr half_scale = e.scale();
+  return select(abs(x) < 0.25, e.expm1_r(), fma(half_scale, e.expm1_r(), half_scale - 0.5) * 2);
 }
 
 Expr expand_tanh(const Expr& x) {
@@ -113,8 +132,12 @@ Expr expand_log1p(const Expr& x) {
 }
 
 Expr expand_erf(const Expr& x) {
-  const Expr far = -moderate_expm1(
-      evaluate(polynomials::erf_far, clamp(abs(x), 1, x.dtype() == DType::float64 ? 6 : 4)));
+  if (x.dtype() == DType::float32) {
+    const Expr ratio = abs(x) * evaluate(polynomials::erf_numerator, x * x) /
+                       evaluate(polynomials::erf_denominator, x * x);
+    return copysign(select(abs(x) >= polynomials::erf_limit, 1, min(ratio, 1)), x);
+  }
+  const Expr far = -moderate_expm1(evaluate(polynomials::erf_far, clamp(abs(x), 1, 6)));
   return select(abs(x) >= 1, copysign(far, x), x * evaluate(polynomials::erf_near, x * x));
 }
 
@@ -232,6 +255,7 @@ std::optional<Expr> expand_math(const Expr& x, const Target& target) {
   switch (x->op) {
     case Op::cast: return expand_cast(x.dtype(), x[0], target);
     case Op::exp: return expand_exp(x[0]);
+    case Op::exp_normal: return expand_exp_normal(x[0]);
     case Op::expm1: return expand_expm1(x[0]);
     case Op::log: return expand_log(x[0]);
     case Op::log1p: return expand_log1p(x[0]);

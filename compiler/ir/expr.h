@@ -140,6 +140,7 @@ inline Expr floor(const Expr& x) { return unary(Op::floor, x); }
 inline Expr ceil(const Expr& x) { return unary(Op::ceil, x); }
 inline Expr round(const Expr& x) { return unary(Op::round, x); }
 inline Expr exp(const Expr& x) { return unary(Op::exp, x); }
+inline Expr exp_normal(const Expr& x) { return unary(Op::exp_normal, x); }
 inline Expr expm1(const Expr& x) { return unary(Op::expm1, x); }
 inline Expr log(const Expr& x) { return unary(Op::log, x); }
 inline Expr log1p(const Expr& x) { return unary(Op::log1p, x); }

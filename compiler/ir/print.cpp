@@ -9,13 +9,14 @@ namespace {
 
 std::string_view name_of(Op op) {
   constexpr std::string_view names[] = {
-      "literal",    "index", "holds",  "load",  "cast",  "bitcast", "negate",
-      "abs",        "sqrt",  "floor",  "ceil",  "round", "exp",     "expm1",
-      "log",        "log1p", "tanh",   "erf",   "sin",   "cos",     "atan",
-      "+",          "-",     "*",      "/",     "%",     "min",     "max",
-      "pow",        "&",     "|",      "^",     "<<",    ">>",      "multiply_fraction",
-      "scale_down", "==",    "<",      "<=",    "fma",   "select",  "when",
-      "check",      "dot",   "reduce", "across"};
+      "literal",    "index",      "holds", "load",   "cast",  "bitcast",
+      "negate",     "abs",        "sqrt",  "floor",  "ceil",  "round",
+      "exp",        "exp_normal", "expm1", "log",    "log1p", "tanh",
+      "erf",        "sin",        "cos",   "atan",   "+",     "-",
+      "*",          "/",          "%",     "min",    "max",   "pow",
+      "&",          "|",          "^",     "<<",     ">>",    "multiply_fraction",
+      "scale_down", "==",         "<",     "<=",     "fma",   "select",
+      "when",       "check",      "dot",   "reduce", "across"};
   static_assert(std::size(names) == static_cast<size_t>(Op::across) + 1);
   return names[static_cast<size_t>(op)];
 }

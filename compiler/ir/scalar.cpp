@@ -70,7 +70,8 @@ double apply_real(Op op, double a, double b) {
     case Op::floor: return std::floor(a);
     case Op::ceil: return std::ceil(a);
     case Op::round: return std::nearbyint(a);
-    case Op::exp: return std::exp(a);
+    case Op::exp:
+    case Op::exp_normal: return std::exp(a);
     case Op::expm1: return std::expm1(a);
     case Op::log: return std::log(a);
     case Op::log1p: return std::log1p(a);

@@ -23,6 +23,7 @@ enum class Op : uint8_t {
   ceil,
   round,  ///< Ties to even.
   exp,
+  exp_normal,  ///< A quicker exp: near either end of the normal numbers it may give 0 or infinity.
   expm1,
   log,
   log1p,

@@ -60,6 +60,12 @@ Index unflatten(const Dim& position, const Shape& shape) {
   return index;
 }
 
+Expr inside(const Index& index, const Shape& shape) {
+  Expr all = literal(DType::boolean, 1);
+  for (size_t axis = 0; axis < shape.size(); ++axis) all = all && inside(index[axis], shape[axis]);
+  return all;
+}
+
 Expr Tensor::stored(const Index& index) const {
   if (index.size() != shape().size() && index.size() != 1)
     throw std::logic_error("an index has the wrong rank");
@@ -102,6 +108,7 @@ Tensor make_tensor(DType dtype, Shape shape, Definition definition, std::vector<
   node.reads_input =
       std::holds_alternative<Placeholder>(node.definition) ||
       std::holds_alternative<Local>(node.definition) ||
+      std::holds_alternative<Scratch>(node.definition) ||
       std::holds_alternative<Branch>(node.definition) ||
       std::holds_alternative<Loop>(node.definition) ||
       std::holds_alternative<Foreign>(node.definition) ||

@@ -48,6 +48,9 @@ Index splice(const Index& dims, int64_t axis, const Part& replacement) {
 Dim flatten(const Index& index, const Shape& shape);
 Index unflatten(const Dim& position, const Shape& shape);
 
+/// Whether an index is in range on every axis.
+Expr inside(const Index& index, const Shape& shape);
+
 class Tensor {
  public:
   Tensor() = default;
@@ -124,6 +127,9 @@ struct Placeholder {};
 /// A scalar or vector register. A vector is indexed by its lane variable.
 struct Local {};
 
+/// Memory on the stack of a kernel. Its dims are bounded.
+struct Scratch {};
+
 struct Compute {
   std::vector<Var> axes;
   Expr body;
@@ -165,8 +171,8 @@ struct Result {
   size_t index;
 };
 
-using Definition =
-    std::variant<Placeholder, Local, Array, Compute, Procedure, Branch, Loop, Foreign, Result>;
+using Definition = std::variant<Placeholder, Local, Scratch, Array, Compute, Procedure, Branch,
+                                Loop, Foreign, Result>;
 
 struct TensorNode {
   DType dtype = DType::none;

@@ -7,13 +7,6 @@ namespace {
 
 Expr softplus(const Expr& x) { return max(x, 0) + log1p(exp(-abs(x))); }
 
-Expr gelu(const Expr& x) { return 0.5 * x * (1 + erf(x * (1 / std::numbers::sqrt2))); }
-
-Expr gelu_by_tanh(const Expr& x) {
-  return x *
-         sigmoid(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * x * x * x));
-}
-
 const std::map<std::string, Activation>& activations() {
   using X = const Expr&;
   static const std::map<std::string, Activation> all = {
@@ -40,7 +33,14 @@ const std::map<std::string, Activation>& activations() {
 
 }  // namespace
 
-Expr sigmoid(const Expr& x) { return 1 / (1 + exp(-x)); }
+Expr sigmoid(const Expr& x) { return 1 / (1 + exp_normal(-x)); }
+
+Expr gelu(const Expr& x) { return 0.5 * x * (1 + erf(x * (1 / std::numbers::sqrt2))); }
+
+Expr gelu_by_tanh(const Expr& x) {
+  return x *
+         sigmoid(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * x * x * x));
+}
 
 Activation Activation::named(const std::string& name) {
   for (const auto& [known, activation] : activations()) {
@@ -72,7 +72,7 @@ void add_activation_ops(OpTable& table) {
   });
   table.onnx("PRelu", "X:T slope:T T=number", [](const Call& op) {
     return map(op[0].dtype(), {op[0], broadcast_to(op[1], op[0].shape())},
-               [](const std::vector<Expr>& x) { return select(x[0] < 0, x[0] * x[1], x[0]); });
+               [](const Exprs& x) { return select(x[0] < 0, x[0] * x[1], x[0]); });
   });
   table.onnx("Shrink", "input:number", [](const Call& op) {
     return map(op[0], [&](const Expr& value) {

@@ -69,7 +69,7 @@ Expr Call::scalar(size_t input) const {
   return resolve(tensor(Index(tensor.shape().size(), 0)));
 }
 
-std::vector<Expr> Call::values(size_t input) const {
+Exprs Call::values(size_t input) const {
   Tensor tensor = (*this)[input];
   const Dim size = tensor.size();
   if (!size.is_constant() || size.constant() > max_listed_values) {
@@ -77,7 +77,7 @@ std::vector<Expr> Call::values(size_t input) const {
                 max_listed_values, to_string(tensor.shape()));
   }
   if (tensor->is_constant) tensor = constant(evaluate(tensor));
-  std::vector<Expr> values;
+  Exprs values;
   for (int64_t i = 0; i < size.constant(); ++i) {
     const Expr value = tensor(unflatten(i, tensor.shape()));
     values.push_back(resolve(is_float(tensor.dtype()) ? value : cast(DType::int64, value)));
@@ -89,7 +89,7 @@ Array Call::known(size_t input) const {
   const Tensor& tensor = (*this)[input];
   if (tensor->is_constant) return evaluate(tensor);
   // Part of a shape can be known although the rest is symbolic.
-  const std::vector<Expr> items = values(input);
+  const Exprs items = values(input);
   const Array array(tensor.dtype(), {std::ssize(items)});
   for (int64_t i = 0; const Expr& item : items) {
     if (!item.is(Op::literal))
@@ -181,9 +181,9 @@ std::optional<Integers> Call::listed(const std::string& attribute, size_t input)
   return has(attribute) ? std::optional(integers(attribute)) : std::nullopt;
 }
 
-std::vector<Expr> Call::listed_values(const std::string& attribute, size_t input) const {
+Exprs Call::listed_values(const std::string& attribute, size_t input) const {
   if (has(input)) return values(input);
-  std::vector<Expr> values;
+  Exprs values;
   for (const int64_t value : integers(attribute, Integers{})) values.emplace_back(Dim(value));
   return values;
 }
@@ -219,7 +219,7 @@ Dim Call::output_dim(const Expr& value, int64_t axis, std::optional<Dim> limit,
   return as_dim(resolved, 0, limit, what);
 }
 
-Shape Call::output_shape(const std::vector<Expr>& values) const {
+Shape Call::output_shape(const Exprs& values) const {
   Shape shape;
   for (const Expr& value : values) shape.push_back(output_dim(value, std::ssize(shape)));
   return shape;

@@ -6,6 +6,7 @@
 
 namespace kpack {
 
+using Exprs = std::vector<Expr>;
 using Integers = std::vector<int64_t>;
 using Tensors = std::vector<Tensor>;
 
@@ -49,7 +50,7 @@ class Call {
   /// The only element of an input.
   Expr scalar(size_t input) const;
   /// The elements of a short input, folded as far as they can be.
-  std::vector<Expr> values(size_t input) const;
+  Exprs values(size_t input) const;
   /// The values of an input that has to be a constant.
   Array known(size_t input) const;
   Integers known_integers(size_t input) const;
@@ -78,7 +79,7 @@ class Call {
   /// A list that is an attribute in some versions or dialects, and a constant input in others.
   std::optional<Integers> listed(const std::string& attribute, size_t input) const;
   /// The same, where the input may be left to the run. Empty if there is neither.
-  std::vector<Expr> listed_values(const std::string& attribute, size_t input) const;
+  Exprs listed_values(const std::string& attribute, size_t input) const;
 
   size_t output_count() const { return node_.outputs.size(); }
   /// What the file says of a tensor; null if nothing.
@@ -91,7 +92,7 @@ class Call {
   Dim output_dim(const Expr& value, int64_t axis, std::optional<Dim> limit = std::nullopt,
                  size_t output = 0) const;
   /// All dims of output 0.
-  Shape output_shape(const std::vector<Expr>& values) const;
+  Shape output_shape(const Exprs& values) const;
 
  private:
   template <typename Kind>

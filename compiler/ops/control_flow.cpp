@@ -218,7 +218,7 @@ Tensors onnx_loop(const Call& op) {
 }
 
 Tensor reversed_if(bool reverses, const Tensor& x, int64_t axis) {
-  return reverses ? slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1) : x;
+  return reverses ? reverse(x, axis) : x;
 }
 
 Tensors scan(const Call& op, const Tensors& inputs, const std::string& directions) {

@@ -20,11 +20,7 @@ Tensor convolve(const Tensor& input, const Tensor& weights, int64_t groups,
   }
   const Tensor x = widen(input);
   const Tensor w = widen(weights);
-  require_equal(x.dim(1), w.dim(1) * groups,
-                "the input's channels and those that the weights take must be equal");
-  const Dim per_group = w.dim(0) / groups;
-  require_equal(per_group * groups, w.dim(0),
-                "the output channels in whole groups and in all must be equal");
+  const Dim per_group = filters_per_group(x.dim(1), w.dim(1), w.dim(0), groups);
   const Window window(part(x.shape(), 2), part(w.shape(), 2), settings);
   return compute(x.dtype(), join(x.dim(0), w.dim(0), window.output), [&](const Index& i) {
     return sum_over(part(w.shape(), 1), [&](const Index& k) {
@@ -67,10 +63,10 @@ Tensor conv_transpose(const Call& op) {
   const Tensor w = widen(op.ranked(1, x.rank()));
   const int64_t groups = group_count(op, "group");
   const Dim per_group = x.dim(1) / groups;
-  require_equal(per_group * groups, w.dim(0),
-                "the input's channels and those that the weights take must be equal");
   require_equal(x.dim(1), w.dim(0),
                 "the input's channels and those that the weights take must be equal");
+  require_equal(per_group * groups, x.dim(1),
+                "the input's channels in whole groups and in all must be equal");
   const auto count = static_cast<size_t>(x.rank() - 2);
   auto settings = Window::Settings::of(op);
   settings.complete(count);

@@ -1,41 +1,15 @@
-// Broadcasting, and the ops that apply arithmetic or logic to each element.
+// Ops that apply arithmetic or logic to each element.
 #include <cmath>
 #include <numbers>
 
 #include "compiler/frontend/ascend_names.h"
-#include "compiler/ir/print.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
 using Unary = Expr (*)(const Expr&);
-using Binary = Expr (*)(const Expr&, const Expr&);
-
-/// 0 if the two are equal, and negative otherwise.
-Dim agreement(const Dim& a, const Dim& b) { return min(a - b, b - a); }
-
-bool may_be_one(const Dim& dim) { return !equal(dim, Dim(1)).is_value(0); }
-
-Dim broadcast_dims(const Dim& a, const Dim& b) {
-  if (a == b || b == 1) return a;
-  if (a == 1) return b;
-  const std::string message = "dims that broadcast must be equal or 1";
-  if (!may_be_one(a) && !may_be_one(b)) return require_equal(a, b, message);
-  require(max(agreement(a, b), max(agreement(a, 1), agreement(b, 1))), message, a, b);
-  if (!may_be_one(a)) return a;
-  return may_be_one(b) ? max(a, b) * min(min(a, b), 1) : b;
-}
-
-Index broadcast_index(const Shape& from, const Shape& to, const Index& index) {
-  Index result = part(index, std::ssize(to) - std::ssize(from));
-  for (size_t axis = 0; axis < from.size(); ++axis) {
-    if (from[axis] != to[to.size() - from.size() + axis] && may_be_one(from[axis]))
-      result[axis] = result[axis] * clamp(from[axis] - 1, 0, 1);
-  }
-  return result;
-}
+using Binary = std::function<Expr(const Expr&, const Expr&)>;
 
 /// Takes the sign of the divisor, as Python does.
 Expr floored_remainder(const Expr& a, const Expr& b) {
@@ -90,15 +64,15 @@ OpTable::Lower folding(Op combiner) {
   };
 }
 
-OpTable::Lower pairwise(Binary function, std::optional<DType> result = std::nullopt) {
+OpTable::Lower pairwise(const Binary& function, std::optional<DType> result = std::nullopt) {
   return [=](const Call& op) {
     return map(result.value_or(op[0].dtype()), op.inputs(),
                [&](const Exprs& x) { return function(x[0], x[1]); });
   };
 }
 
-Tensor where(const Call& op) {
-  return map(op[1].dtype(), op.inputs(), [](const Exprs& x) { return select(x[0], x[1], x[2]); });
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  return map(a.dtype(), {condition, a, b}, [](const Exprs& x) { return select(x[0], x[1], x[2]); });
 }
 
 Tensor clip(const Call& op) {
@@ -218,10 +192,11 @@ void add_binary_ops(OpTable& table) {
     table.onnx(fmt::format("Bitwise{}", name), "A:T B:T T=integer", folding(combiner));
   }
   const std::tuple<const char*, const char*, Binary> comparisons[] = {
-      {"Equal", "any", equal},
-      {"Less", "number", operator<},
-       {"Greater", "number", operator> },
-        {"LessOrEqual", "number", operator<= }, {"GreaterOrEqual", "number", operator>= } };
+      {"Equal", "any", [](const Expr& a, const Expr& b) { return equal(a, b); }},
+      {"Less", "number", std::less()},
+      {"Greater", "number", std::greater()},
+      {"LessOrEqual", "number", std::less_equal()},
+      {"GreaterOrEqual", "number", std::greater_equal()}};
   for (const auto& [name, types, function] : comparisons) {
     table.onnx(name, fmt::format("A:T B:T T={}", types), pairwise(function, DType::boolean));
     if (!std::string_view(name).ends_with("OrEqual"))
@@ -241,12 +216,11 @@ void add_binary_ops(OpTable& table) {
                                                                        : Op::shift_right)(op);
   });
   table.ascend("BiasAdd", "x:T bias:T T=number", [](const Call& op) {
-    const int64_t axis =
-        op.choice("data_format", {"NHWC", "NCHW", "NDHWC", "NCDHW", "ND"}).starts_with("NC")
-            ? 1
-            : op[0].rank() - 1;
-    const Tensor bias =
-        conform(op[1], {op.ranked(0, axis + 1 > 1 ? axis + 1 : 1, max_rank).dim(axis)}, "the bias");
+    const bool is_channels_first =
+        op.choice("data_format", {"NHWC", "NCHW", "NDHWC", "NCDHW", "ND"}).starts_with("NC");
+    const int64_t rank = op.ranked(0, is_channels_first ? 2 : 1, max_rank).rank();
+    const int64_t axis = is_channels_first ? 1 : rank - 1;
+    const Tensor bias = conform(op[1], {op[0].dim(axis)}, "the bias");
     return compute(op[0].dtype(), op[0].shape(),
                    [&](const Index& i) { return op[0](i) + bias(at(i, axis)); });
   });
@@ -254,68 +228,18 @@ void add_binary_ops(OpTable& table) {
 
 }  // namespace
 
-Shape broadcast_shapes(const Shape& a, const Shape& b) {
-  if (a.size() < b.size()) return broadcast_shapes(join(Shape(b.size() - a.size(), 1), a), b);
-  Shape shape = a;
-  for (size_t i = 0, axis = a.size() - b.size(); i < b.size(); ++i, ++axis)
-    shape[axis] = broadcast_dims(a[axis], b[i]);
-  return shape;
-}
-
-Expr broadcast_element(const Tensor& x, const Shape& shape, const Index& index) {
-  return x(broadcast_index(x.shape(), shape, index));
-}
-
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  if (x.rank() > std::ssize(shape))
-    throw Error("the shape {} does not broadcast to {}", to_string(x.shape()), to_string(shape));
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Dim& wanted = at(shape, std::ssize(shape) - x.rank() + axis);
-    require(max(agreement(x.dim(axis), wanted), agreement(x.dim(axis), 1)),
-            "a dim must be 1 or equal to the one that it broadcasts to", x.dim(axis), wanted);
-  }
-  return compute(x.dtype(), shape, [&](const Index& i) { return broadcast_element(x, shape, i); });
-}
-
-Tensor map(DType dtype, const Tensors& operands, const std::function<Expr(const Exprs&)>& element) {
-  Shape shape;
-  for (const Tensor& operand : operands) shape = broadcast_shapes(shape, operand.shape());
-  return compute(dtype, shape, [&](const Index& i) {
-    Exprs values;
-    for (const Tensor& operand : operands) values.push_back(broadcast_element(operand, shape, i));
-    return element(values);
-  });
-}
-
-Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& element) {
-  return compute(x.dtype(), x.shape(), [&](const Index& i) { return element(x(i)); });
-}
-
-Tensor zip(Op op, const Tensor& a, const Tensor& b) {
-  return map(a.dtype(), {a, b},
-             [&](const Exprs& x) { return binary(op, x[0], cast(x[0].dtype(), x[1])); });
-}
-
-Tensor convert(DType dtype, const Tensor& x) {
-  return x.dtype() == dtype ? x : compute(dtype, x.shape(), [&](const Index& i) { return x(i); });
-}
-
-Tensor fill(DType dtype, const Shape& shape, const Expr& value) {
-  return compute(dtype, shape, [&](const Index&) { return value; });
-}
-
 void add_elementwise_ops(OpTable& table) {
   add_unary_ops(table);
   add_binary_ops(table);
-  table.onnx("Where", "condition:bool X:T Y:T", where);
+  table.onnx("Where", "condition:bool X:T Y:T",
+             [](const Call& op) { return where(op[0], op[1], op[2]); });
   table.ascend("Select", "condition:bool x1:T x2:T", [](const Call& op) {
     // As in TensorFlow, a vector of conditions picks whole rows.
     const Tensor condition =
         op[0].rank() == 1 && op[1].rank() > 1
             ? reshape(op[0], join(op[0].dim(0), Shape(op[1].shape().size() - 1, 1)))
             : op[0];
-    return map(op[1].dtype(), {condition, op[1], op[2]},
-               [](const Exprs& x) { return select(x[0], x[1], x[2]); });
+    return where(condition, op[1], op[2]);
   });
   table.onnx("Cast", "input:any", [](const Call& op) { return convert(op.dtype("to"), op[0]); });
   table.onnx("CastLike", "input:any target_type:any",

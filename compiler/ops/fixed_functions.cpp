@@ -9,10 +9,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType word = DType::int32;
-
-Expr q0(double value) { return literal(word, std::round(std::ldexp(value, 31))); }
-
 Expr shifted_up(const Expr& x, const Expr& bits) {
   return cast(word, min(cast(DType::int64, x) << cast(DType::int64, bits), INT32_MAX));
 }
@@ -20,16 +16,16 @@ Expr shifted_up(const Expr& x, const Expr& bits) {
 /// log(r * 2^(1/4)) as a ratio of polynomials, for r in [1/sqrt(2), 1) in Q0. The result is in Q6.
 Expr log_near_one(const Expr& r) {
   const double fourth_root = std::sqrt(std::numbers::sqrt2);
-  const Expr centre = q0(1 / fourth_root);
+  const Expr centre = fixed(1 / fourth_root);
   const Expr mean = cast(word, (cast(DType::int64, r) + cast(DType::int64, centre) + 1) >> 1);
   const Expr d = (r - centre) * 2;
   const Expr square = fixed_multiply(d, d);
-  const Expr numerator =
-      fixed_multiply(d, r) + fixed_multiply(fixed_multiply(d, square), q0(fourth_root * 11 / 240));
+  const Expr numerator = fixed_multiply(d, r) +
+                         fixed_multiply(fixed_multiply(d, square), fixed(fourth_root * 11 / 240));
   const Expr denominator_less_one =
-      fixed_multiply(mean, q0(2 / fourth_root - fourth_root) + d +
-                               fixed_multiply(q0(fourth_root / 20), square)) +
-      fixed_multiply(q0(fourth_root / 4), d);
+      fixed_multiply(mean, fixed(2 / fourth_root - fourth_root) + d +
+                               fixed_multiply(fixed(fourth_root / 20), square)) +
+      fixed_multiply(fixed(fourth_root / 4), d);
   return fixed_multiply(rounding_shift(numerator, 6),
                         saturating_shift(fixed_reciprocal(denominator_less_one), 1));
 }
@@ -91,21 +87,21 @@ RunTimeMultiplier fixed_inverse_root(const Expr& x) {
     root = saturating_shift(
         fixed_multiply(literal(word, 3 << 27), root) - fixed_multiply(half, cube), 3);
   }
-  root = fixed_multiply(root, q0(std::sqrt(0.5)));
+  root = fixed_multiply(root, fixed(std::sqrt(0.5)));
   const Expr shift = pairs - 11;
   return {select(x <= 1, INT32_MAX, root << max(shift, 0)), select(x <= 1, 0, min(shift, 0))};
 }
 
 /// x is 2^(n + 1/4) or 2^(n - 1/4) times a number near 1, whichever keeps that below 1.
 Expr fixed_log(const Expr& x) {
-  const Expr root_half = q0(std::sqrt(0.5));
+  const Expr root_half = fixed(std::sqrt(0.5));
   const Expr room = leading_zeros(x) - 1;
   const Expr scaled_room = leading_zeros(fixed_multiply(x, root_half)) - 1;
   const Expr rest =
       min(saturating_shift(fixed_multiply(x << room, root_half), 1), shifted_up(x, scaled_room));
   constexpr int quarter = 1 << 23;
   const Expr power = max(((11 - room) << 25) + quarter, ((12 - scaled_room) << 25) - quarter);
-  return saturating_shift(fixed_multiply(power, q0(std::numbers::ln2)) + log_near_one(rest), 1);
+  return saturating_shift(fixed_multiply(power, fixed(std::numbers::ln2)) + log_near_one(rest), 1);
 }
 
 Expr logistic_of_int16(const Expr& x, double scale) {

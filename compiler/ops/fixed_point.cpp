@@ -7,13 +7,7 @@
 namespace kpack {
 namespace {
 
-constexpr DType word = DType::int32;
-
 Expr wide(const Expr& x) { return cast(DType::int64, x); }
-
-Expr fixed(double value, int integer_bits) {
-  return literal(word, std::round(std::ldexp(value, 31 - integer_bits)));
-}
 
 /// For x in [-1/4, 0): four terms of the series around -1/8.
 Expr exp_near_zero(const Expr& x) {
@@ -27,6 +21,10 @@ Expr exp_near_zero(const Expr& x) {
 }
 
 }  // namespace
+
+Expr fixed(double value, int integer_bits) {
+  return literal(word, std::round(std::ldexp(value, 31 - integer_bits)));
+}
 
 Multiplier::Multiplier(double real) {
   if (!(real >= 0 && real < 0x1p31))

@@ -6,6 +6,11 @@
 
 namespace kpack {
 
+inline constexpr DType word = DType::int32;
+
+/// A literal in Q`integer_bits`.
+Expr fixed(double value, int integer_bits = 0);
+
 /// A positive real as `significand * 2^(shift - 31)`.
 struct Multiplier {
   explicit Multiplier(double real);

@@ -75,9 +75,8 @@ Tensor gather_nd(const Call& op) {
   const Tensor& data = op[0];
   const int64_t batch_dims = op.integer("batch_dims", 0);
   const Tensor indices = with_batch_of(data, op.ranked(1, 1, max_rank), batch_dims);
-  const int64_t depth = indices.dim(-1).is_constant() ? indices.dim(-1).constant() : -1;
-  if (depth < 0 || batch_dims + depth > data.rank() || batch_dims == indices.rank())
-    throw Error("the last dim of the indices must be fixed, and at most the data's rank");
+  if (batch_dims == indices.rank()) throw Error("batch_dims {} is out of range", batch_dims);
+  const int64_t depth = index_depth(indices, data.rank() - batch_dims);
   const int64_t lead = indices.rank() - 1;
   return compute(
       data.dtype(), join(part(indices.shape(), 0, lead), part(data.shape(), batch_dims + depth)),
@@ -104,6 +103,20 @@ CheckedIndex::CheckedIndex(const Expr& index, const Dim& extent, bool wraps) {
 
 Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis) {
   return gather(data, indices, axis, 0, wrap_or_fail);
+}
+
+int64_t index_depth(const Tensor& indices, int64_t rank) {
+  const Dim& depth = indices.dim(-1);
+  if (!depth.is_constant() || depth.constant() > rank)
+    throw Error("the last dim of the indices must be fixed, and at most the data's rank");
+  return depth.constant();
+}
+
+Expr item_at(const Index& items, const Dim& place) {
+  Expr item(items.back());
+  for (int64_t i = std::ssize(items) - 1; i-- > 0;)
+    item = select(place <= Dim(i), Expr(at(items, i)), item);
+  return item;
 }
 
 const Tensor& element_indices(const Call& op, int64_t axis) {

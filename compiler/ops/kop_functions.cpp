@@ -6,7 +6,7 @@ namespace kpack::kop {
 namespace {
 
 using Unary = Expr (*)(const Expr&);
-using Binary = Expr (*)(const Expr&, const Expr&);
+using Binary = std::function<Expr(const Expr&, const Expr&)>;
 
 const std::map<std::string, Unary> real_functions = {
     {"exp", exp},     {"expm1", expm1},     {"log", log},
@@ -16,20 +16,20 @@ const std::map<std::string, Unary> real_functions = {
     {"round", round}, {"sigmoid", sigmoid}, {"rsqrt", [](const Expr& x) { return 1 / sqrt(x); }}};
 
 const std::map<std::string, Binary> binary_functions = {
-    {"+", operator+ },
-     {"-", operator- },
-      {"*", operator* },
-       {"/", operator/ },
-        {"%", operator% },
-         {"<", operator<},
-          {"<=", operator<= },
-           {">", operator> },
-            {">=", operator>= },
-             {"==", equal},
-             {"!=", [](const Expr& a, const Expr& b) { return !equal(a, b); }},
-             {"min", min},
-             {"max", max},
-             {"pow", pow}};
+    {"+", std::plus()},
+    {"-", std::minus()},
+    {"*", std::multiplies()},
+    {"/", std::divides()},
+    {"%", std::modulus()},
+    {"<", std::less()},
+    {"<=", std::less_equal()},
+    {">", std::greater()},
+    {">=", std::greater_equal()},
+    {"==", [](const Expr& a, const Expr& b) { return equal(a, b); }},
+    {"!=", [](const Expr& a, const Expr& b) { return !equal(a, b); }},
+    {"min", std::bind_front(binary, Op::minimum)},
+    {"max", std::bind_front(binary, Op::maximum)},
+    {"pow", std::bind_front(binary, Op::power)}};
 
 bool is_weak(const Expr& x) { return x.is(Op::literal) || x.is(Op::index); }
 

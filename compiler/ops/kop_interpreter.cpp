@@ -18,7 +18,7 @@ using Kind = Term::Kind;
 
 /// A function of single values works on whole tensors too, with broadcasting.
 Value lifted(const std::vector<Value>& arguments,
-             const std::function<Expr(const std::vector<Expr>&)>& function) {
+             const std::function<Expr(const Exprs&)>& function) {
   std::optional<Shape> shape;
   for (const Value& argument : arguments) {
     const auto* tensor = std::get_if<Tensor>(&argument);
@@ -27,7 +27,7 @@ Value lifted(const std::vector<Value>& arguments,
   }
   std::vector<Var> axes;
   for (const Dim& extent : shape.value_or(Shape())) axes.push_back(Var::index(extent));
-  std::vector<Expr> values;
+  Exprs values;
   for (const Value& argument : arguments) {
     const auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor == nullptr && shape && !indices_in(std::get<Expr>(argument)->vars).empty())
@@ -226,9 +226,8 @@ Value Interpreter::apply(const Term& term) {
                             : evaluate(operand));
   }
   if (!is_cast)
-    return lifted(arguments, [&](const std::vector<Expr>& values) {
-      return apply_function(term.text, values);
-    });
+    return lifted(arguments,
+                  [&](const Exprs& values) { return apply_function(term.text, values); });
   if (arguments.size() != 1) throw Error("a cast takes one argument");
   const DType type = type_named(term.text);
   if (const auto* tensor = std::get_if<Tensor>(arguments.data())) return convert(type, *tensor);

@@ -69,10 +69,7 @@ Tensor block(const Tensor& input, const std::string& from, const std::string& to
   const Blocking layout(to, x.dtype(), x.shape());
   return compute(x.dtype(), layout.shape(), [&](const Index& i) {
     const Index source = layout.plain_index(i);
-    Expr is_data = literal(DType::boolean, 1);
-    for (size_t axis = 0; axis < source.size(); ++axis)
-      is_data = is_data && source[axis] < x.shape()[axis];
-    return when(is_data, x.stored(source), 0);
+    return when(inside(source, x.shape()), x.stored(source), 0);
   });
 }
 

@@ -19,15 +19,14 @@ const Item& at(const std::vector<Item>& items, int64_t i) {
 /// first, first + 1, ..., last - 1
 Integers axes_from(int64_t first, int64_t last);
 
-// elementwise.cpp
+// broadcast.cpp
 
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// The element of `x` that broadcasting to `shape` puts at `index`.
 Expr broadcast_element(const Tensor& x, const Shape& shape, const Index& index);
 /// `x` may grow to `shape`, but not the other way round.
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
-Tensor map(DType dtype, const Tensors& operands,
-           const std::function<Expr(const std::vector<Expr>&)>& element);
+Tensor map(DType dtype, const Tensors& operands, const std::function<Expr(const Exprs&)>& element);
 Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& element);
 Tensor zip(Op op, const Tensor& a, const Tensor& b);
 Tensor convert(DType dtype, const Tensor& x);
@@ -37,6 +36,8 @@ Tensor fill(DType dtype, const Shape& shape, const Expr& value);
 // activations.cpp
 
 Expr sigmoid(const Expr& x);
+Expr gelu(const Expr& x);
+Expr gelu_by_tanh(const Expr& x);
 /// A function of one value by its ONNX name, with ONNX's defaults for parameters left out.
 struct Activation {
   static Activation named(const std::string& name);
@@ -62,6 +63,7 @@ Tensor transpose(const Tensor& x, const Integers& order);
 Tensor transpose(const Tensor& x, const std::string& from, const std::string& to);
 Tensor slice(const Tensor& x, int64_t axis, const Dim& start, const Dim& length,
              const Dim& step = 1);
+Tensor reverse(const Tensor& x, int64_t axis);
 /// The subtensor at one index of an axis.
 Tensor pick(const Tensor& x, int64_t axis, const Dim& index);
 Tensors split(const Tensor& x, int64_t axis, const Shape& lengths);
@@ -83,6 +85,10 @@ struct CheckedIndex {
 };
 /// The indices of GatherElements or ScatterElements, which must fit the data on the other axes.
 const Tensor& element_indices(const Call& op, int64_t axis);
+/// The length of each index of GatherND or ScatterND, which must be fixed and at most `rank`.
+int64_t index_depth(const Tensor& indices, int64_t rank);
+/// The item at a place that is known only in a kernel.
+Expr item_at(const Index& items, const Dim& place);
 Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis);
 
 // reductions.cpp

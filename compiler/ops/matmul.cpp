@@ -1,7 +1,3 @@
-// Matrix products, Einsum and the determinant.
-#include <algorithm>
-
-#include "compiler/ir/procedure.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
@@ -40,133 +36,6 @@ Tensor ascend_product(const Call& op, const std::string& flag_a, const std::stri
     dtype = spec->dtype;
   return scale_and_add(product, op.has(4) ? op.scalar(3) : 1, op.optional(2),
                        op.has(4) ? op.scalar(4) : 1, dtype);
-}
-
-/// An Einsum operand, with one label for each axis. An ellipsis has labels from 1 up, by its axes.
-struct Labelled {
-  Tensor tensor;
-  std::string labels;
-};
-
-std::string expand_ellipsis(std::string term, int64_t count) {
-  const size_t dots = term.find("...");
-  if (dots != std::string::npos) {
-    std::string labels;
-    for (int64_t i = count; i > 0; --i) labels += static_cast<char>(i);
-    term.replace(dots, 3, labels);
-  }
-  return term;
-}
-
-/// Multiplies operands, and sums over the labels that `kept` lacks.
-Labelled contract(const std::vector<Labelled>& operands, const std::string& kept,
-                  const std::map<char, Dim>& extents) {
-  std::string summed;
-  for (const Labelled& operand : operands) {
-    std::ranges::copy_if(operand.labels, std::back_inserter(summed),
-                         [&](char c) { return (kept + summed).find(c) == std::string::npos; });
-  }
-  const auto dims = [&](const std::string& labels) {
-    Shape shape;
-    for (const char label : labels) shape.push_back(extents.at(label));
-    return shape;
-  };
-  const DType dtype = widened(operands[0].tensor.dtype());
-  const Tensor result = compute(dtype, dims(kept), [&](const Index& i) {
-    return sum_over(dims(summed), [&](const Index& k) {
-      Expr product = literal(dtype, 1);
-      for (const auto& [tensor, labels] : operands) {
-        Index index;
-        for (const char label : labels) index.push_back(join(i, k)[(kept + summed).find(label)]);
-        product = product * broadcast_element(tensor, dims(labels), index);
-      }
-      return product;
-    });
-  });
-  return {result, kept};
-}
-
-Tensor einsum(const Call& op) {
-  std::string equation = op.text("equation");
-  std::erase(equation, ' ');
-  const size_t arrow = equation.find("->");
-  std::string terms = equation.substr(0, arrow) + ',';
-  std::vector<Labelled> operands;
-  std::map<char, Dim> extents;
-  std::string all;
-  for (const Tensor& input : op.inputs()) {
-    const std::string term = terms.substr(0, terms.find(','));
-    const std::string labels = expand_ellipsis(term, input.rank() - std::ssize(term) + 3);
-    if (terms.empty() || std::ssize(labels) != input.rank())
-      throw Error("the equation \"{}\" does not fit the inputs", equation);
-    terms.erase(0, term.size() + 1);
-    for (size_t axis = 0; axis < labels.size(); ++axis) {
-      Dim& extent = extents.try_emplace(labels[axis], 1).first->second;
-      extent = broadcast_shapes({extent}, {input.shape()[axis]})[0];
-    }
-    operands.push_back({widen(input), labels});
-    all += labels;
-  }
-
-  const auto ellipsis =
-      std::ranges::count_if(extents, [](const auto& entry) { return entry.first <= max_rank; });
-  std::string output =
-      expand_ellipsis(arrow != std::string::npos ? equation.substr(arrow + 2) : "...", ellipsis);
-  for (const auto& [label, extent] : extents) {
-    if (arrow == std::string::npos && label > max_rank && std::ranges::count(all, label) == 1)
-      output += label;
-  }
-  if (!terms.empty() || !std::ranges::all_of(output, [&](char c) {
-        return extents.contains(c) && std::ranges::count(output, c) == 1;
-      })) {
-    throw Error("the equation \"{}\" does not fit the inputs", equation);
-  }
-  // Two operands at a time, keeping only the labels that something later needs.
-  while (operands.size() > 2) {
-    std::string needed = output;
-    for (size_t i = 2; i < operands.size(); ++i) needed += operands[i].labels;
-    std::string kept;
-    for (const char label : operands[0].labels + operands[1].labels) {
-      if (needed.find(label) != std::string::npos && kept.find(label) == std::string::npos)
-        kept += label;
-    }
-    operands[1] = contract({operands[0], operands[1]}, kept, extents);
-    operands.erase(operands.begin());
-  }
-  return convert(op[0].dtype(), contract(operands, output, extents).tensor);
-}
-
-/// Gaussian elimination with partial pivoting.
-Tensor determinant(const Call& op) {
-  const Tensor& x = op.ranked(0, 2, max_rank);
-  const Dim n = require_equal(x.dim(-2), x.dim(-1), "the last two dims must be equal");
-  const Shape batch = part(x.shape(), 0, x.rank() - 2);
-  ProcedureBuilder p;
-  const Tensor a = p.buffer(widen(x));
-  const Tensor result = p.buffer(x.dtype(), batch);
-  p.loop(batch, [&](const Index& b) {
-    const Expr product = p.variable(literal(a.dtype(), 1));
-    p.loop(0, n, [&](const Dim& k) {
-      const Expr pivot = p.variable(Expr(k));
-      p.loop(k + 1, n, [&](const Dim& row) {
-        p.set(pivot, select(abs(a(b, row, k)) > abs(a(b, to_dim(pivot), k)), Expr(row), pivot));
-      });
-      p.loop(k, n, [&](const Dim& column) {
-        const Expr held = p.variable(a(b, k, column));
-        p.set(a(b, k, column), a(b, to_dim(pivot), column));
-        p.set(a(b, to_dim(pivot), column), held);
-      });
-      p.set(product, product * select(equal(pivot, Expr(k)), a(b, k, k), -a(b, k, k)));
-      p.loop(k + 1, n, [&](const Dim& row) {
-        const Expr factor = p.variable(select(equal(a(b, k, k), 0), 0, a(b, row, k) / a(b, k, k)));
-        p.loop(k, n, [&](const Dim& column) {
-          p.set(a(b, row, column), a(b, row, column) - factor * a(b, k, column));
-        });
-      });
-    });
-    p.set(result(b), product);
-  });
-  return p.finish()[1];
 }
 
 }  // namespace
@@ -209,8 +78,6 @@ void add_matmul_ops(OpTable& table) {
     return scale_and_add(product, op.real("alpha", 1), op.optional(2), op.real("beta", 1),
                          op[0].dtype());
   });
-  table.onnx("Einsum", "Inputs:T* T=number", einsum);
-  table.onnx("Det", "X:float", determinant);
 
   const auto plain = [](const Call& op) {
     return ascend_product(op, "transpose_x1", "transpose_x2");

@@ -7,8 +7,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
 /// Spreads `values`, which are for `axes`, over all axes. The axes may be run-time values too.
 Exprs per_axis(const Exprs& values, const Exprs& axes, int64_t rank, int64_t fallback) {
   Exprs result(static_cast<size_t>(rank), Expr(Dim(fallback)));
@@ -239,6 +237,10 @@ Tensor slice(const Tensor& x, int64_t axis, const Dim& start, const Dim& length,
   return compute(x.dtype(), splice(x.shape(), axis, length), [&](const Index& i) {
     return x.stored(splice(i, axis, start + at(i, axis) * step));
   });
+}
+
+Tensor reverse(const Tensor& x, int64_t axis) {
+  return slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1);
 }
 
 Tensor pick(const Tensor& x, int64_t axis, const Dim& index) {

@@ -58,7 +58,7 @@ Results batch_norm(const Call& op) {
   const Standardised batch(x, axes, epsilon);
   const double momentum = op.real("momentum", 0.9);
   const auto running = [&](const Tensor& old, const Tensor& now) {
-    return map(old.dtype(), {old, reshape(now, old.shape())}, [&](const std::vector<Expr>& v) {
+    return map(old.dtype(), {old, reshape(now, old.shape())}, [&](const Exprs& v) {
       return v[0] * momentum + cast(v[0].dtype(), v[1]) * (1 - momentum);
     });
   };
@@ -100,7 +100,7 @@ Tensor lp_norm(const Call& op) {
   if (p != 1 && p != 2) throw Error("p must be 1 or 2, but it is {}", p);
   const Tensor total = reduce_axes(Op::add, op[0], {op.axis("axis", -1)},
                                    [&](const Expr& v) { return p == 1 ? abs(v) : v * v; });
-  return map(op[0].dtype(), {op[0], total}, [&](const std::vector<Expr>& v) {
+  return map(op[0].dtype(), {op[0], total}, [&](const Exprs& v) {
     return select(equal(v[1], 0), 0, v[0] / (p == 1 ? v[1] : sqrt(v[1])));
   });
 }
@@ -128,7 +128,7 @@ Tensor hardmax(const Call& op) {
 }  // namespace
 
 Tensor softmax(const Tensor& x, const Integers& axes) {
-  const Tensor weights = map(minus_peak(x, axes), exp);
+  const Tensor weights = map(minus_peak(x, axes), exp_normal);
   const Tensor scale =
       map(reduce_axes(Op::add, weights, axes), [](const Expr& sum) { return 1 / sum; });
   return convert(x.dtype(), zip(Op::multiply, weights, scale));
@@ -136,8 +136,8 @@ Tensor softmax(const Tensor& x, const Integers& axes) {
 
 Tensor log_softmax(const Tensor& x, const Integers& axes) {
   const Tensor shifted = minus_peak(x, axes);
-  return convert(x.dtype(),
-                 zip(Op::subtract, shifted, map(reduce_axes(Op::add, shifted, axes, exp), log)));
+  return convert(x.dtype(), zip(Op::subtract, shifted,
+                                map(reduce_axes(Op::add, shifted, axes, exp_normal), log)));
 }
 
 void add_normalization_ops(OpTable& table) {
@@ -183,7 +183,7 @@ void add_normalization_ops(OpTable& table) {
     const Standardised all(op[0],
                            normalise_axes(op.integers("axes", Integers{0, 2, 3}), op[0].rank()), 0);
     return map(op[0].dtype(), {op[0], all.centre, all.variance},
-               [](const std::vector<Expr>& v) { return (v[0] - v[1]) / (sqrt(v[2]) + 1e-9); });
+               [](const Exprs& v) { return (v[0] - v[1]) / (sqrt(v[2]) + 1e-9); });
   });
   table.onnx("LpNormalization", "input:float", lp_norm);
   table.onnx("LRN", "X:float", local_response_norm);

@@ -4,8 +4,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
 /// A scale or zero point, which is per tensor, per axis or per block, as something that
 /// broadcasts against `shape`.
 Tensor spread(const Tensor& parameter, const Shape& shape, int64_t axis, int64_t block = 0) {

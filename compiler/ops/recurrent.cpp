@@ -155,17 +155,15 @@ struct Layer {
       const Tensors next = step(cell, pick(projected, 0, t), state);
       // Past a sequence's end its state stands still and its output is zero.
       const auto if_running = [&](const Tensor& value, const Tensor& otherwise) {
-        return !lengths
-                   ? value
-                   : map(x.dtype(), {lengths, value, otherwise}, [&](const std::vector<Expr>& v) {
-                       return select(Expr(t) < v[0], v[1], v[2]);
-                     });
+        return !lengths ? value : map(x.dtype(), {lengths, value, otherwise}, [&](const Exprs& v) {
+          return select(Expr(t) < v[0], v[1], v[2]);
+        });
       };
       Trip trip{{}, {if_running(next[0], fill(x.dtype(), {}, 0))}};
       for (size_t k = 0; k < next.size(); ++k) trip.state.push_back(if_running(next[k], state[k]));
       return trip;
     });
-    if (reverses) results.back() = slice(results.back(), 0, steps - 1, steps, -1);
+    if (reverses) results.back() = reverse(results.back(), 0);
     return results;
   }
 };

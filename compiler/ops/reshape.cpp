@@ -31,7 +31,7 @@ Expr takes_the_rest(const Expr& item) {
 }
 
 /// Reshape's rules: 0 copies the input's dim, and -1 takes up the rest.
-Shape target_shape(const Call& op, const Shape& input, std::vector<Expr> wanted, bool zero_copies) {
+Shape target_shape(const Call& op, const Shape& input, Exprs wanted, bool zero_copies) {
   for (size_t axis = 0; zero_copies && axis < std::min(wanted.size(), input.size()); ++axis) {
     const Expr same(input[axis]);
     if (wanted[axis].is(Op::index) && !equal(wanted[axis], 0).is_value(0)) {
@@ -87,12 +87,8 @@ Tensor shape_of(const Call& op) {
   };
   const int64_t first = end(op.integer("start", 0));
   const Shape dims = part(op[0].shape(), first, std::max(first, end(op.integer("end", rank))));
-  return compute(DType::int64, {std::ssize(dims)}, [&](const Index& i) {
-    Expr value(dims.back());
-    for (int64_t axis = std::ssize(dims) - 1; axis-- > 0;)
-      value = select(i[0] <= Dim(axis), Expr(at(dims, axis)), value);
-    return value;
-  });
+  return compute(DType::int64, {std::ssize(dims)},
+                 [&](const Index& i) { return item_at(dims, i[0]); });
 }
 
 Tensor ascend_reshape(const Call& op) {
@@ -102,9 +98,9 @@ Tensor ascend_reshape(const Call& op) {
       op.integer("num_axes", -1) == -1 ? op[0].rank() - first : op.integer("num_axes");
   if (count < 0 || count > op[0].rank() - first)
     throw Error("num_axes {} is out of range for rank {}", count, op[0].rank());
-  std::vector<Expr> wanted;
+  Exprs wanted;
   for (const Dim& dim : shape) wanted.emplace_back(dim);
-  const std::vector<Expr> middle = op.values(1);
+  const Exprs middle = op.values(1);
   wanted.insert(wanted.erase(wanted.begin() + first, wanted.begin() + first + count),
                 middle.begin(), middle.end());
   return reshape(op[0], target_shape(op, shape, wanted, false));
@@ -150,7 +146,7 @@ void add_reshape_ops(OpTable& table) {
   table.onnx("Squeeze", "data:any axes:int64?", squeeze);
   table.onnx("Unsqueeze", "data:any axes:int64?", unsqueeze);
   table.onnx("Expand", "input:any shape:int64", [](const Call& op) {
-    const std::vector<Expr> wanted = op.values(1);
+    const Exprs wanted = op.values(1);
     Shape dims;
     const int64_t skipped = std::max<int64_t>(op[0].rank() - std::ssize(wanted), 0);
     for (const Expr& dim : wanted) dims.push_back(op.output_dim(dim, skipped + std::ssize(dims)));

@@ -150,8 +150,7 @@ Expr scaled_size(const Dim& extent, const Expr& scale) {
   return cast(DType::int64, floor(to_real(real, extent) * scale));
 }
 
-Tensor resize(const Call& op, std::vector<Expr> scales, const std::vector<Expr>& sizes,
-              const std::vector<Expr>& crop) {
+Tensor resize(const Call& op, Exprs scales, const Exprs& sizes, const Exprs& crop) {
   const Tensor& x = op[0];
   const Integers axes = normalise_axes(op.integers("axes", axes_from(0, x.rank())), x.rank());
   if ((sizes.empty() ? scales : sizes).size() != axes.size())
@@ -188,8 +187,8 @@ Tensor resize(const Call& op, std::vector<Expr> scales, const std::vector<Expr>&
   return Resizer(op).resize(stretches);
 }
 
-std::vector<Expr> values_if_any(const Call& op, size_t input) {
-  return op.has(input) ? op.values(input) : std::vector<Expr>();
+Exprs values_if_any(const Call& op, size_t input) {
+  return op.has(input) ? op.values(input) : Exprs();
 }
 
 }  // namespace
@@ -202,7 +201,7 @@ void add_resize_ops(OpTable& table) {
   });
   table.onnx("Upsample", "X:any scales:float32?", [](const Call& op) {
     const std::vector<double> listed = op.reals("scales", std::vector<double>{});
-    std::vector<Expr> scales = values_if_any(op, 1);
+    Exprs scales = values_if_any(op, 1);
     for (const double scale : listed) scales.push_back(literal(real, scale));
     return resize(op, scales, {}, {});
   });

@@ -5,8 +5,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
 /// Reads pixels at whole coordinates.
 using Pixels = std::function<Expr(const Exprs& coordinates)>;
 
@@ -165,12 +163,9 @@ Tensor deform_conv(const Call& op) {
   const Dim offset_groups = op.integer("offset_group", 1);
   const Window window(part(x.shape(), 2), part(w.shape(), 2), Window::Settings::of(op));
   const Dim taps = volume(window.kernel);
-  require_equal(x.dim(1), w.dim(1) * groups,
-                "the input's channels and those that the weights take must be equal");
+  const Dim per_group = filters_per_group(x.dim(1), w.dim(1), w.dim(0), groups);
   require_equal(x.dim(1) / offset_groups * offset_groups, x.dim(1),
                 "the channels in whole offset groups and in all must be equal");
-  require_equal(w.dim(0) / groups * groups, w.dim(0),
-                "the output channels in whole groups and in all must be equal");
   const Tensor offsets =
       conform(op[2], join(x.dim(0), offset_groups * taps * count, window.output), "the offsets");
   const Shape mask_shape = join(x.dim(0), offset_groups * taps, window.output);
@@ -191,7 +186,7 @@ Tensor deform_conv(const Call& op) {
   const Tensor sums =
       compute(w.dtype(), join(x.dim(0), w.dim(0), window.output), [&](const Index& i) {
         return sum_over({w.dim(1), taps}, [&](const Index& k) {
-          return sampled(i[0], i[1] / (w.dim(0) / groups) * w.dim(1) + k[0], k[1], part(i, 2)) *
+          return sampled(i[0], i[1] / per_group * w.dim(1) + k[0], k[1], part(i, 2)) *
                  w(i[1], k[0], unflatten(k[1], window.kernel));
         });
       });

@@ -52,9 +52,7 @@ Tensor scatter_nd(const Call& op) {
   const Tensor& data = op[0];
   const Tensor& indices = op.ranked(1, 1, max_rank);
   const int64_t lead = indices.rank() - 1;
-  const int64_t depth = indices.dim(-1).is_constant() ? indices.dim(-1).constant() : -1;
-  if (depth < 0 || depth > data.rank())
-    throw Error("the last dim of the indices must be fixed, and at most the data's rank");
+  const int64_t depth = index_depth(indices, data.rank());
   const Tensor updates = conform(
       op[2], join(part(indices.shape(), 0, lead), part(data.shape(), depth)), "the updates");
   return scatter(data, updates, reduction_of(op), [&](const Index& i) {
@@ -103,9 +101,7 @@ Tensor max_unpool(const Call& op) {
   const Shape wanted = op.has(2) ? op.output_shape(op.values(2)) : shape;
   if (wanted.size() != shape.size()) throw Error("output_shape must have {} values", shape.size());
   return compute(x.dtype(), wanted, [&](const Index& i) {
-    Expr is_data = literal(DType::boolean, 1);
-    for (size_t a = 0; a < i.size(); ++a) is_data = is_data && i[a] < shape[a];
-    return when(is_data, flat(flatten(i, shape)), 0);
+    return when(inside(i, shape), flat(flatten(i, shape)), 0);
   });
 }
 

@@ -114,11 +114,7 @@ Tensor non_zero(const Call& op) {
   const Tensor found = positions_where(
       x.size(), [&](const Dim& i) { return !equal(x(unflatten(i, x.shape())), 0); });
   return compute(DType::int64, {x.rank(), found.dim(0)}, [&](const Index& i) {
-    const Index index = unflatten(to_dim(found(i[1])), x.shape());
-    Expr coordinate(index.back());
-    for (int64_t axis = x.rank() - 1; axis-- > 0;)
-      coordinate = select(i[0] <= Dim(axis), Expr(at(index, axis)), coordinate);
-    return coordinate;
+    return item_at(unflatten(to_dim(found(i[1])), x.shape()), i[0]);
   });
 }
 

@@ -86,14 +86,39 @@ const OpDefinition* OpTable::find(Dialect dialect, const std::string& name) cons
 const OpTable& OpTable::builtin() {
   static const OpTable table = [] {
     OpTable ops;
-    for (const auto add :
-         {add_activation_ops,     add_attention_ops,    add_control_flow_ops, add_convolution_ops,
-          add_elementwise_ops,    add_gather_ops,       add_generator_ops,    add_layout_ops,
-          add_loss_ops,           add_matmul_ops,       add_movement_ops,     add_normalization_ops,
-          add_pooling_ops,        add_quantization_ops, add_recurrent_ops,    add_reduction_ops,
-          add_reshape_ops,        add_resize_ops,       add_sampling_ops,     add_scatter_ops,
-          add_selection_ops,      add_signal_ops,       add_tflite_layer_ops, add_tflite_math_ops,
-          add_tflite_movement_ops}) {
+    for (const auto add : {add_activation_ops,
+                           add_attention_ops,
+                           add_control_flow_ops,
+                           add_convolution_ops,
+                           add_determinant_ops,
+                           add_einsum_ops,
+                           add_elementwise_ops,
+                           add_gather_ops,
+                           add_generator_ops,
+                           add_layout_ops,
+                           add_loss_ops,
+                           add_matmul_ops,
+                           add_movement_ops,
+                           add_normalization_ops,
+                           add_pooling_ops,
+                           add_quantization_ops,
+                           add_recurrent_ops,
+                           add_reduction_ops,
+                           add_reshape_ops,
+                           add_resize_ops,
+                           add_sampling_ops,
+                           add_scatter_ops,
+                           add_selection_ops,
+                           add_signal_ops,
+                           add_tflite_activation_ops,
+                           add_tflite_layer_ops,
+                           add_tflite_math_ops,
+                           add_tflite_movement_ops,
+                           add_tflite_product_ops,
+                           add_tflite_recurrent_ops,
+                           add_tflite_reduction_ops,
+                           add_tflite_softmax_ops,
+                           add_tflite_spatial_ops}) {
       add(ops);
     }
     return ops;

@@ -47,7 +47,6 @@ class OpTable {
   void ascend(const std::string& name, const std::string& signature, Lower lower) {
     add(Dialect::ascend, name, signature, std::move(lower));
   }
-
   void tflite(const std::string& name, const std::string& signature, Lower lower) {
     add(Dialect::tflite, name, signature, std::move(lower));
   }
@@ -62,11 +61,13 @@ class OpTable {
   std::map<std::pair<Dialect, std::string>, OpDefinition> definitions_;
 };
 
-// One for each file of ops.
+// One for each file of ops. TFLite's come last, since they borrow from the others.
 void add_activation_ops(OpTable& table);
 void add_attention_ops(OpTable& table);
 void add_control_flow_ops(OpTable& table);
 void add_convolution_ops(OpTable& table);
+void add_determinant_ops(OpTable& table);
+void add_einsum_ops(OpTable& table);
 void add_elementwise_ops(OpTable& table);
 void add_gather_ops(OpTable& table);
 void add_generator_ops(OpTable& table);
@@ -85,8 +86,14 @@ void add_sampling_ops(OpTable& table);
 void add_scatter_ops(OpTable& table);
 void add_selection_ops(OpTable& table);
 void add_signal_ops(OpTable& table);
+void add_tflite_activation_ops(OpTable& table);
 void add_tflite_layer_ops(OpTable& table);
 void add_tflite_math_ops(OpTable& table);
 void add_tflite_movement_ops(OpTable& table);
+void add_tflite_product_ops(OpTable& table);
+void add_tflite_recurrent_ops(OpTable& table);
+void add_tflite_reduction_ops(OpTable& table);
+void add_tflite_softmax_ops(OpTable& table);
+void add_tflite_spatial_ops(OpTable& table);
 
 }  // namespace kpack

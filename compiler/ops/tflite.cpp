@@ -5,8 +5,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType word = DType::int32;
-
 Affine affine_of(const TensorSpec* spec) {
   if (spec == nullptr || spec->quantization.scales.empty())
     throw Error("an integer tensor has no scale");

@@ -63,14 +63,4 @@ struct Operand {
 Tensor apply_layer(const std::string& type, const std::vector<Operand>& operands, DType dtype,
                    const Quantization& quantization, const std::map<std::string, int64_t>& options);
 
-// add_tflite_math_ops calls these.
-void add_tflite_activation_ops(OpTable& table);
-void add_tflite_product_ops(OpTable& table);
-void add_tflite_recurrent_ops(OpTable& table);
-void add_tflite_reduction_ops(OpTable& table);
-void add_tflite_softmax_ops(OpTable& table);
-
-// add_tflite_movement_ops calls this.
-void add_tflite_spatial_ops(OpTable& table);
-
 }  // namespace kpack

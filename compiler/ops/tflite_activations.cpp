@@ -6,10 +6,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
-constexpr DType word = DType::int32;
-
 Tensor rectify(const Call& op, FusedActivation kind) {
   return map(op[0], [&](const Expr& x) {
     if (!is_quantised(op)) return activated(op, x, kind);
@@ -124,9 +120,8 @@ void add_tflite_activation_ops(OpTable& table) {
   table.tflite("TANH", input, [](const Call& op) { return s_curve(op, true); });
   table.tflite("HARD_SWISH", "input:float32|int8", hard_swish);
   table.tflite("ELU", "input:float32|int8", exponential_linear);
-  table.tflite("GELU", "input:float32", [](const Call& op) -> Results {
-    if (op.flag("approximate")) return OpTable::builtin().find(Dialect::ascend, "Gelu")->lower(op);
-    return map(op[0], [](const Expr& x) { return x * 0.5 * (1 + erf(x * std::sqrt(0.5))); });
+  table.tflite("GELU", "input:float32", [](const Call& op) {
+    return map(op[0], op.flag("approximate") ? gelu_by_tanh : gelu);
   });
 }
 

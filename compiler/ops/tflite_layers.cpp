@@ -20,7 +20,7 @@ Window window_of(const Call& op, Shape kernel) {
 Tensor rounded_rows(const Tensor& x, bool asymmetric) {
   const Integers axes = axes_from(1, x.rank());
   return map(x.dtype(), {x, reduce_axes(Op::minimum, x, axes), reduce_axes(Op::maximum, x, axes)},
-             [&](const std::vector<Expr>& v) {
+             [&](const Exprs& v) {
                const Expr low = min(v[1], 0);
                const Expr high = max(v[2], 0);
                const Expr step = asymmetric ? (high - low) / 255 : max(high, -low) / 127;
@@ -131,12 +131,7 @@ Tensor convolution(const Call& op, bool is_depthwise) {
   const Layer layer(op, op[0], is_depthwise ? 3 : 0);
   const Dim channels = filter[is_depthwise ? 3 : 0];
   const Dim depth = is_depthwise ? 1 : filter[3];
-  const Dim groups = op[0].dim(3) / depth;
-  const Dim per_group = channels / groups;
-  require_equal(groups * depth, op[0].dim(3),
-                "the input's channels and those that the weights take must be equal");
-  require_equal(per_group * groups, channels,
-                "the output channels in whole groups and in all must be equal");
+  const Dim per_group = filters_per_group(op[0].dim(3), depth, channels, op[0].dim(3) / depth);
 
   return layer.finish(
       join(op[0].dim(0), window.output, channels),

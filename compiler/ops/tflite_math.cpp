@@ -8,10 +8,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
-constexpr DType word = DType::int32;
-
 /// Two quantised operands on one scale, with `spare` more bits than they had.
 struct Aligned {
   Aligned(const Call& op, const Exprs& x, int spare) {
@@ -97,10 +93,10 @@ Tensor inverse_root(const Call& op) {
   return map(op[0], [&](const Expr& x) { return function(input.centred(x)); });
 }
 
-using Comparison = Expr (*)(const Expr&, const Expr&);
+using Comparison = std::function<Expr(const Expr&, const Expr&)>;
 
 /// Quantised values are compared as reals with 8 bits of fraction.
-Tensor compare(const Call& op, Comparison comparison) {
+Tensor compare(const Call& op, const Comparison& comparison) {
   const auto operand = [&](size_t input, const Expr& x) {
     if (!is_quantised(op) || op.input_spec(input)->quantization.scales.empty()) return x;
     const Affine affine = Affine::of_input(op, input);
@@ -174,12 +170,12 @@ void add_plain_ops(OpTable& table) {
 
 void add_comparisons(OpTable& table) {
   const std::pair<const char*, Comparison> comparisons[] = {
-      {"EQUAL", equal},
+      {"EQUAL", [](const Expr& a, const Expr& b) { return equal(a, b); }},
       {"NOT_EQUAL", [](const Expr& a, const Expr& b) { return !equal(a, b); }},
-      {"LESS", [](const Expr& a, const Expr& b) { return a < b; }},
-      {"LESS_EQUAL", [](const Expr& a, const Expr& b) { return a <= b; }},
-      {"GREATER", [](const Expr& a, const Expr& b) { return a > b; }},
-      {"GREATER_EQUAL", [](const Expr& a, const Expr& b) { return a >= b; }}};
+      {"LESS", std::less()},
+      {"LESS_EQUAL", std::less_equal()},
+      {"GREATER", std::greater()},
+      {"GREATER_EQUAL", std::greater_equal()}};
   for (const auto& [name, comparison] : comparisons) {
     table.tflite(name, "a:T b:T T=float32|signed|bool",
                  [comparison](const Call& op) { return compare(op, comparison); });
@@ -206,10 +202,8 @@ void add_tflite_math_ops(OpTable& table) {
   table.tflite("RSQRT", input, inverse_root);
   table.tflite("QUANTIZE", input + "|uint8|int32", quantize);
   table.tflite("DEQUANTIZE", "input:byte|int16|float16", dequantize);
-  for (const auto add :
-       {add_plain_ops, add_comparisons, add_tflite_activation_ops, add_tflite_product_ops,
-        add_tflite_recurrent_ops, add_tflite_reduction_ops, add_tflite_softmax_ops})
-    add(table);
+  add_plain_ops(table);
+  add_comparisons(table);
 }
 
 }  // namespace kpack

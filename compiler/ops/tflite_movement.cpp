@@ -120,10 +120,9 @@ Tensor tflite_gather(const Call& op) {
   return gather(op[0], op[1], op.axis("axis"));
 }
 
-Tensor reverse(const Call& op) {
+Tensor reverse_axes(const Call& op) {
   Tensor x = op[0];
-  for (const int64_t axis : normalise_axes(op.known_integers(1), x.rank()))
-    x = slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1);
+  for (const int64_t axis : normalise_axes(op.known_integers(1), x.rank())) x = reverse(x, axis);
   return x;
 }
 
@@ -151,7 +150,6 @@ void add_shape_ops(OpTable& table) {
 
 void add_tflite_movement_ops(OpTable& table) {
   add_shape_ops(table);
-  add_tflite_spatial_ops(table);
   table.tflite("TRANSPOSE", "input:any perm:int32",
                table.find(Dialect::ascend, "Transpose")->lower);
   table.tflite("SLICE", "input:any begin:index size:index",
@@ -180,7 +178,7 @@ void add_tflite_movement_ops(OpTable& table) {
   table.tflite("SPLIT_V", "input:any sizes:index axis:int32",
                [](const Call& op) { return split_as_declared(op, op[0], 2); });
   table.tflite("MIRROR_PAD", "input:any paddings:index", mirror_pad);
-  table.tflite("REVERSE_V2", "input:any axes:int32", reverse);
+  table.tflite("REVERSE_V2", "input:any axes:int32", reverse_axes);
   table.tflite("TILE", "input:any multiples:index", table.find(Dialect::onnx, "Tile")->lower);
   table.tflite("GATHER", "input:any indices:index", tflite_gather);
   table.tflite("GATHER_ND", "input:any indices:index",

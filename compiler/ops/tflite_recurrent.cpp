@@ -8,10 +8,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
-constexpr DType word = DType::int32;
-
 Expr saturated(DType dtype, const Expr& x) {
   return clamp(x, cast(word, identity_of(Op::maximum, dtype)),
                cast(word, identity_of(Op::minimum, dtype)));

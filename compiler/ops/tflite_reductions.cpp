@@ -7,10 +7,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
-constexpr DType word = DType::int32;
-
 using Reduction = std::function<Tensor(const Call&, const Integers& axes)>;
 
 /// An axis may be listed twice.

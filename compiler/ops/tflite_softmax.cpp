@@ -8,10 +8,6 @@
 namespace kpack {
 namespace {
 
-using Exprs = std::vector<Expr>;
-
-constexpr DType word = DType::int32;
-
 Integers last_axis(const Tensor& x) { return {x.rank() - 1}; }
 
 /// `function` of how many steps each element is below the largest of its row.

@@ -7,8 +7,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType word = DType::int32;
-
 Integers new_size(const Call& op) {
   const Integers size = op.known_integers(1);
   if (size.size() != 2 || size[0] < 1 || size[1] < 1)
@@ -138,12 +136,9 @@ Tensor space_to_batch(const Call& op) {
   return compute(x.dtype(), shape, [&](Index i) {
     const Index within_block = unflatten(i[0] / x.dim(0), blocks.shape);
     i[0] = i[0] % x.dim(0);
-    Expr is_data = literal(DType::boolean, 1);
-    for (size_t a = 0; a < blocks.shape.size(); ++a) {
+    for (size_t a = 0; a < blocks.shape.size(); ++a)
       i[a + 1] = i[a + 1] * blocks.shape[a] + within_block[a] - blocks.before[a];
-      is_data = is_data && inside(i[a + 1], x.shape()[a + 1]);
-    }
-    return when(is_data, x.stored(i), cast(x.dtype(), stored_zero(op)));
+    return when(inside(i, x.shape()), x.stored(i), cast(x.dtype(), stored_zero(op)));
   });
 }
 

@@ -65,12 +65,6 @@ Index Window::source(const Index& position, const Index& tap) const {
   return index;
 }
 
-Expr Window::covers(const Index& source) const {
-  Expr all = literal(DType::boolean, 1);
-  for (size_t a = 0; a < input.size(); ++a) all = all && inside(source[a], input[a]);
-  return all;
-}
-
 Dim Window::taps_inside(const Index& position, bool with_padding) const {
   const Index start = source(position, Index(input.size()));
   Dim count = 1;
@@ -82,6 +76,15 @@ Dim Window::taps_inside(const Index& position, bool with_padding) const {
                  first);
   }
   return count;
+}
+
+Dim filters_per_group(const Dim& channels, const Dim& depth, const Dim& filters,
+                      const Dim& groups) {
+  require_equal(channels, depth * groups,
+                "the input's channels and those that the weights take must be equal");
+  require_equal(filters / groups * groups, filters,
+                "the output channels in whole groups and in all must be equal");
+  return filters / groups;
 }
 
 Integers spatial_items(const Call& op, const std::string& name, const std::string& letters,

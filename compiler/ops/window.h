@@ -25,7 +25,7 @@ struct Window {
   /// Where a tap of the window at `position` lies in the input.
   Index source(const Index& position, const Index& tap) const;
   /// False in the padding.
-  Expr covers(const Index& source) const;
+  Expr covers(const Index& source) const { return inside(source, input); }
   /// How many taps at `position` lie in the input or, if `with_padding`, in it and its padding.
   Dim taps_inside(const Index& position, bool with_padding) const;
 
@@ -37,6 +37,10 @@ struct Window {
   Index after;
   Shape output;
 };
+
+/// Requires that a convolution's `channels` are `groups` times the `depth` that each of its
+/// `filters` takes, and that those fall into whole groups.
+Dim filters_per_group(const Dim& channels, const Dim& depth, const Dim& filters, const Dim& groups);
 
 /// The H and W items of an Ascend attribute, which has one for each of `letters` or just those two.
 Integers spatial_items(const Call& op, const std::string& name, const std::string& letters,

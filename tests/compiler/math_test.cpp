@@ -79,6 +79,9 @@ TEST_CASE("math functions stay within their stated error") {
       CHECK(worst_error([&](const Expr& a, const Expr&) { return unary(op, a); }, dtype, x, x) <=
             4);
     }
+    const Array moderate = arguments(dtype, 0, dtype == DType::float32 ? 87 : 708);
+    CHECK(worst_error([](const Expr& a, const Expr&) { return exp_normal(a); }, dtype, moderate,
+                      moderate) <= 4);
     const auto binary_error = [&](Op op) {
       return worst_error([&](const Expr& a, const Expr& b) { return binary(op, a, b); }, dtype,
                          arguments(dtype, 0), arguments(dtype, 1));
