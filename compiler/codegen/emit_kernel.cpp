@@ -165,6 +165,13 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
       exprs.bind(tensor, body->getArg(next++));
     }
   }
+  for (const Tensor& scratch : kernel.scratch) {
+    const int64_t bytes = scratch.size().range().high * size_of(scratch.dtype());
+    llvm::AllocaInst* memory =
+        ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), static_cast<uint64_t>(bytes)));
+    memory->setAlignment(llvm::Align(cache_line));
+    exprs.bind(scratch, memory);
+  }
   for (const Var& var : vars) exprs.bind(var, body->getArg(next++));
   BodyEmitter(ir, exprs).emit(kernel.body);
   ir.CreateRet(exprs.status());

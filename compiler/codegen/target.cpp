@@ -14,6 +14,7 @@ Target microcontroller() {
   target.is_microcontroller = true;
   target.vector_bytes = 0;
   target.accumulators_in_flight = 1;
+  target.call_stack_bytes = 0;
   return target;
 }
 

@@ -14,6 +14,8 @@ class Value;
 
 namespace kpack {
 
+inline constexpr int cache_line = 64;
+
 struct DotOperands {
   llvm::Value* sums;     ///< A whole vector of int32.
   llvm::Value* inputs;   ///< The address of `depth` elements, which all lanes share.
@@ -72,7 +74,7 @@ struct Target {
   int64_t l2_bytes = 512 << 10;
 
   /// Stack that a call takes beyond the frame that LLVM reports: return address and realignment.
-  int call_stack_bytes = 0;
+  int call_stack_bytes = cache_line;
 };
 
 /// What the descriptions of 32-bit microcontrollers start from.

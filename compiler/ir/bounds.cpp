@@ -141,25 +141,24 @@ std::optional<Dim> bound(const Dim& dim, bool upper) {
   return sum;
 }
 
-double likely(const Dim& dim);
+double guess(const Dim& dim);
 
-double likely(const Atom& atom) {
+double guess(const Atom& atom) {
   constexpr double usual_extent = 256;
   switch (atom.kind) {
     case Atom::Kind::value: return 0;
-    case Atom::Kind::divide:
-      return std::floor(likely(atom.left) / std::max(1.0, likely(atom.right)));
-    case Atom::Kind::minimum: return std::min(likely(atom.left), likely(atom.right));
-    case Atom::Kind::maximum: return std::max(likely(atom.left), likely(atom.right));
-    default: return std::max(likely(atom.left), std::min(usual_extent, likely(atom.right)));
+    case Atom::Kind::divide: return std::floor(guess(atom.left) / std::max(1.0, guess(atom.right)));
+    case Atom::Kind::minimum: return std::min(guess(atom.left), guess(atom.right));
+    case Atom::Kind::maximum: return std::max(guess(atom.left), guess(atom.right));
+    default: return std::max(guess(atom.left), std::min(usual_extent, guess(atom.right)));
   }
 }
 
-double likely(const Dim& dim) {
+double guess(const Dim& dim) {
   auto sum = static_cast<double>(dim.constant());
   for (const Term& term : dim.terms()) {
     auto product = static_cast<double>(term.coefficient);
-    for (const AtomRef& factor : term.factors) product *= likely(*factor);
+    for (const AtomRef& factor : term.factors) product *= guess(*factor);
     sum += product;
   }
   return sum;
@@ -194,7 +193,7 @@ std::optional<Dim> capacity_of(const Dim& dim) { return bound(dim, true); }
 
 int64_t estimate(const Dim& dim) {
   if (dim.is_constant()) return dim.constant();
-  return static_cast<int64_t>(std::clamp(likely(dim), -1e18, 1e18));
+  return static_cast<int64_t>(std::clamp(guess(dim), -1e18, 1e18));
 }
 
 }  // namespace kpack

@@ -161,6 +161,7 @@ std::optional<Dim> capacity_of(const Dim& dim);
 
 /// A likely value, for cost models.
 int64_t estimate(const Dim& dim);
+inline double likely(const Dim& dim) { return static_cast<double>(estimate(dim)); }
 
 using Shape = std::vector<Dim>;
 Dim volume(const Shape& shape);

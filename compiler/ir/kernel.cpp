@@ -18,7 +18,10 @@ void Kernel::find_parameters() {
     if (!x.is(Op::load)) return;
     const Tensor tensor = tensor_of(x);
     if (tensor.as<Local>() != nullptr || std::ranges::count(outputs, tensor) > 0) return;
-    add(tensor->is_constant ? constants : inputs, tensor);
+    add(tensor.as<Scratch>() != nullptr ? scratch
+        : tensor->is_constant           ? constants
+                                        : inputs,
+        tensor);
   });
 }
 
@@ -38,6 +41,7 @@ std::string Kernel::text() const {
   declare("in", inputs);
   declare("out", outputs);
   declare("const", constants);
+  declare("scratch", scratch);
   return text + printer.print(body, 1);
 }
 

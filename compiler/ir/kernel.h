@@ -9,6 +9,7 @@ struct Kernel {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<Tensor> constants;
+  std::vector<Tensor> scratch;
   Block body;
 
   Var block_index;
@@ -19,7 +20,7 @@ struct Kernel {
   std::vector<std::string> failures;  ///< The messages of its checks.
   std::vector<std::pair<Var, int>> dim_slots;
 
-  /// Finds `inputs`, `constants` and `failures`, given the body and the outputs.
+  /// Finds `inputs`, `constants`, `scratch` and `failures`, given the body and the outputs.
   void find_parameters();
 
   /// Two kernels have the same text just when they can share their code.

@@ -8,13 +8,6 @@
 namespace kpack {
 namespace {
 
-double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts) {
-  double product = 1;
-  for (const Var& var : vars)
-    product *= counts(var) ? static_cast<double>(estimate(var.extent())) : 1;
-  return product;
-}
-
 /// Roughly, in instructions.
 int64_t cost_of(const Expr& x) {
   if (x.is(Op::dot)) return 2 * x->value.integer - 1;
@@ -63,6 +56,12 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
 
 }  // namespace
 
+double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts) {
+  double product = 1;
+  for (const Var& var : vars) product *= counts(var) ? likely(var.extent()) : 1;
+  return product;
+}
+
 double Access::trips() const {
   return points(loops, [](const Var&) { return true; });
 }
@@ -90,6 +89,15 @@ bool Operands::shares_vectors(const Var& axis) const {
   return std::ranges::any_of(vectors, [&](const Access* a) { return !a->position.mentions(axis); });
 }
 
+bool is_spanned(const Var& axis, const Workload& work) {
+  const auto shared = std::ranges::count_if(work.accesses, [&](const Access& access) {
+    return !access.position.mentions(axis) && !access.load->tensor->is_constant &&
+           !access.position.is_constant();
+  });
+  return work.reductions.empty() && shared >= 4 && axis.extent().is_constant() &&
+         axis.extent() != 1 && axis.extent().constant() <= std::min<int64_t>(shared, 8);
+}
+
 Dim bytes_touched(const Nest& nest, const Workload& work) {
   Dim bytes = size_of(nest.value.dtype());
   for (const Var& axis : nest.axes) bytes = bytes * axis.extent();
@@ -109,13 +117,16 @@ Dim bytes_touched(const Nest& nest, const Workload& work) {
 }
 
 double reuse_of(const Access& access, const Nest& nest) {
-  return points(nest.axes, [&](const Var& axis) { return !access.position.mentions(axis); });
+  const auto unused = [&](const Var& axis) { return !access.position.mentions(axis); };
+  return points(nest.outer, unused) * points(nest.axes, unused);
 }
 
 bool can_pack(const Access& access, const Nest& nest) {
-  if (!access.is_reduced() || access.position.reads_data()) return false;
+  if (!access.is_reduced() || access.position.reads_data() ||
+      tensor_of(access.load).as<Scratch>() != nullptr)
+    return false;
   const auto used = [&](const Var& var) { return access.position.mentions(var); };
-  return points(nest.axes, used) * points(access.loops, used) <=
+  return points(nest.outer, used) * points(nest.axes, used) * points(access.loops, used) <=
          2 * static_cast<double>(estimate(tensor_of(access.load).size()));
 }
 

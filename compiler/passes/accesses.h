@@ -4,6 +4,9 @@
 
 namespace kpack {
 
+/// The likely product of the extents of those variables that count.
+double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts);
+
 /// A load of a nest, and the reductions around it.
 struct Access {
   Expr load;
@@ -39,6 +42,10 @@ struct Operands {
   std::vector<const Access*> vectors;
   std::vector<const Access*> broadcasts;
 };
+
+/// Whether a short axis picks between results that are all made of the same few loads, as in a
+/// Winograd transform. A tile should span such an axis whole, and share those loads.
+bool is_spanned(const Var& axis, const Workload& work);
 
 /// Of its output, and of the part that it reads of each operand.
 Dim bytes_touched(const Nest& nest, const Workload& work);

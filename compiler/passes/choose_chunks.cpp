@@ -11,8 +11,6 @@ namespace {
 constexpr int64_t transposed_block = 256;
 constexpr int64_t max_prefetching_tiles = 8;
 
-double likely(const Dim& dim) { return static_cast<double>(estimate(dim)); }
-
 /// Bytes that the given loads touch over `span` steps of an axis and their own reductions.
 double footprint(const std::vector<const Access*>& accesses, const Var& axis, int64_t span) {
   double bytes = 0;
@@ -41,9 +39,13 @@ class Chunker {
     const bool has_rows = operands_.is_contraction() && plan_.row;
     const bool by_rows =
         has_rows && tensor_bytes(operands_.vectors[0]) < tensor_bytes(operands_.broadcasts[0]);
-    if (has_rows && plan_.axes.back().tiles() != 1 &&
+    const bool has_large_panels =
+        plan_.lane && plan_.axes.back().tiles() != 1 &&
         footprint(operands_.vectors, plan_.lane, estimate(plan_.lane.extent())) >
-            0.5 * likely(target_.l1_bytes)) {
+            0.5 * likely(target_.l1_bytes);
+    const bool has_many_groups =
+        by_rows && tensor_bytes(operands_.vectors[0]) > 0.75 * likely(target_.l2_bytes);
+    if (has_rows && (has_large_panels || has_many_groups)) {
       chunk_by_panels(by_rows);
     } else if (transposes && std::min(estimate(plan_.row.extent()), estimate(plan_.lane.extent())) >
                                  transposed_block) {

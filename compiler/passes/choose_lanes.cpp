@@ -11,6 +11,7 @@ namespace {
 
 constexpr double horizontal_cost = 8;
 constexpr double mask_cost = 6;
+constexpr double shuffles_cost = 4;
 constexpr double contraction_sharing = 4;
 
 /// The lanes that do useful work, on average.
@@ -38,14 +39,22 @@ double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int la
   double cost = once * (access_cost(nest.position, axis, lanes) - 1) + 1 +
                 static_cast<double>(work.other_operations + estimate(work.reduced_operations));
   double trips = 1;
+  const double sharing =
+      points(nest.axes, [&](const Var& other) { return is_spanned(other, work); });
   for (const Access& access : work.accesses) {
     double each = access_cost(access.position, axis, lanes);
+    const bool is_transposed =
+        work.reductions.empty() && std::ranges::any_of(nest.axes, [&](const Var& row) {
+          return estimate(row.extent()) >= lanes && stride_of(access.position, row) == Dim(1);
+        });
+    if (is_transposed && sharing == 1 && stride_of(access.position, axis))
+      each = std::min(each, shuffles_cost);
     if (can_pack(access, nest)) {
       each = access.load->tensor->is_constant
                  ? 1
                  : std::min(each, 1 + once * (each + 1) / reuse_of(access, nest));
     }
-    cost += each * access.trips();
+    cost += each * access.trips() / sharing;
     trips = std::max(trips, access.trips());
   }
   return (cost + masks_cost(work, axis) * trips) / filled_lanes(axis, lanes);
@@ -81,6 +90,7 @@ Var choose_lane_axis(const Nest& nest, const Workload& work, int lanes) {
   least *= 1.25;
   Var best;
   for (const Var& axis : nest.axes) {
+    if (is_spanned(axis, work)) continue;
     if (const double cost = axis_cost(nest, work, axis, lanes); cost <= least) {
       best = axis;
       least = cost;

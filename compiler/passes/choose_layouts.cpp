@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/accesses.h"
 
 namespace kpack {
 namespace {
@@ -18,8 +19,10 @@ std::vector<size_t> rank_axes(const std::vector<Var>& axes, const Expr& body) {
     const std::vector<Expr> loads = find_all(reduction, Op::load);
     for (const Expr& load : loads) {
       if (!load->tensor->is_constant) continue;
-      for (size_t i = 0; i < axes.size(); ++i) ranks[i] = load.mentions(axes[i]) ? 1 : 0;
-      if (std::ranges::count(ranks, 1) > 0) return ranks;
+      // The weights of a transposed convolution vary by position too, but only in its remainder.
+      for (size_t i = 0; i < axes.size(); ++i)
+        ranks[i] = !load.mentions(axes[i]) ? 0 : stride_of(position_of(load), axes[i]) ? 2 : 1;
+      if (std::ranges::count(ranks, 0) < std::ssize(ranks)) return ranks;
     }
     // A product of two run-time operands has no side to follow.
     const auto spans_all = [&](const Expr& load) {
@@ -29,6 +32,8 @@ std::vector<size_t> rank_axes(const std::vector<Var>& axes, const Expr& body) {
     if (std::ranges::none_of(loads, spans_all)) return {};
   }
 
+  const Workload work({axes, 0, body});
+  if (std::ranges::any_of(axes, [&](const Var& axis) { return is_spanned(axis, work); })) return {};
   std::vector<Expr> loads = find_all(body, Op::load);
   if (loads.empty()) return {};
   const Expr largest = std::ranges::max(

@@ -119,11 +119,9 @@ std::string name_for(const std::set<Tensor>& sources) {
 class Fuser {
  public:
   Fuser(const Graph& graph, bool keeps_branches) {
+    if (keeps_branches) stored_ = branch_ends(graph);
     for (const Tensor& root : roots_of(graph)) stored_.insert(root);
     const std::vector<Tensor> order = tensors_of(graph);
-    for (const Tensor& tensor : keeps_branches ? order : std::vector<Tensor>()) {
-      for (const Tensor& branch : branches_into(tensor)) stored_.insert(branch);
-    }
     for (auto tensor = order.rbegin(); tensor != order.rend(); ++tensor) decide(*tensor);
   }
 
@@ -244,6 +242,14 @@ class Fuser {
 };
 
 }  // namespace
+
+std::set<Tensor> branch_ends(const Graph& graph) {
+  std::set<Tensor> ends;
+  for (const Tensor& tensor : tensors_of(graph)) {
+    for (const Tensor& branch : branches_into(tensor)) ends.insert(branch);
+  }
+  return ends;
+}
 
 Graph fuse(Graph graph, bool keeps_branches) {
   const Fuser fuser(graph, keeps_branches);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "compiler/ir/tensor.h"
 
 namespace kpack {
@@ -12,5 +14,8 @@ namespace kpack {
 /// With `keeps_branches`, independent branches stay out of the op that joins them, so that each can
 /// have a stream.
 Graph fuse(Graph graph, bool keeps_branches);
+
+/// The last tensors of such branches.
+std::set<Tensor> branch_ends(const Graph& graph);
 
 }  // namespace kpack

@@ -18,6 +18,14 @@ bool can_overwrite(const Tensor& result, const Tensor& operand) {
   });
 }
 
+bool can_overwrite(const Chain& chain, const Tensor& operand) {
+  return std::none_of(chain.stages.begin(), chain.stages.end() - 1,
+                      [&](const Stage& stage) {
+                        return std::ranges::count(stage.tensor->operands, operand) > 0;
+                      }) &&
+         can_overwrite(chain.stages.back().tensor, operand);
+}
+
 Block in_place(const Kernel& kernel, const Tensor& operand) {
   return Rewriter([&](const Expr& x) {
     if (!x.is(Op::load) || tensor_of(x) != operand) return x;

@@ -3,153 +3,29 @@
 #include <algorithm>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/band_nests.h"
 #include "compiler/passes/lower_reductions.h"
 #include "compiler/passes/pack_operands.h"
-#include "compiler/passes/prefetch.h"
 #include "compiler/passes/use_dots.h"
+#include "compiler/passes/write_unit.h"
 
 namespace kpack {
 namespace {
 
 constexpr int64_t max_block_dim = 64;
 
-class NestWriter {
- public:
-  NestWriter(const Nest& nest, const Schedule& plan, const Target& target, Tensor output)
-      : nest_(nest),
-        plan_(plan),
-        target_(target),
-        output_(std::move(output)),
-        interior_value_(nest.value) {
-    Rewriter inside;
-    for (const Dim& condition : plan.border_conditions)
-      inside.replace(holds(condition), literal(DType::boolean, 1));
-    interior_value_ = inside(nest.value);
-    for (const TiledAxis& axis : plan.axes)
-      chunks_.push_back(axis.chunk > 0 ? ceil_divide(axis.tiles(), axis.chunk) : 1);
+std::vector<ScheduledNest> scheduled(const Nest& whole, const Tensor& output,
+                                     const Target& target) {
+  std::vector<ScheduledNest> parts;
+  for (Nest& nest : regular_nests(whole)) {
+    nest.value = use_dots(nest, target);
+    const Workload work(nest);
+    Schedule plan = schedule(nest, work, target);
+    nest.value = pack_operands(nest, work, plan, target);
+    parts.push_back({std::move(nest), std::move(plan), output});
   }
-
-  Dim units() const { return volume(chunks_); }
-
-  Block write_unit(const Dim& unit) {
-    unit_ = unflatten(unit, chunks_);
-    return write_axis(0);
-  }
-
- private:
-  struct Place {
-    Dim start;
-    const Run* run;
-  };
-
-  Block write_axis(size_t depth) {
-    if (depth == plan_.axes.size()) return write_tile();
-    const TiledAxis& axis = plan_.axes[depth];
-    const Dim begin = unit_[depth] * axis.chunk;
-    const Dim end = axis.chunk > 0 ? begin + axis.chunk : axis.tiles();
-    Block block;
-    Dim first;  // The number of the run's first tile.
-    for (const Run& run : axis.runs) {
-      const auto body = [&](const Dim& tile) {
-        places_.push_back({run.start + tile * run.size, &run});
-        Block inner = write_axis(depth + 1);
-        places_.pop_back();
-        return inner;
-      };
-      if (run.count == 0) continue;
-      if (run.count.range().high == 1 || run.most == Dim(1)) {
-        const Expr is_due =
-            axis.chunk > 0 ? begin <= first && first < end : literal(DType::boolean, 1);
-        append(block, branch(run.count > 0 && is_due, body(0)));
-      } else if (axis.chunk == 1) {
-        append(block, branch(inside(begin - first, run.count), body(begin - first)));
-      } else {
-        append(block, loop(max(begin - first, 0),
-                           axis.chunk > 0 ? min(end - first, run.count) : run.count, body));
-      }
-      first = first + run.count;
-    }
-    return block;
-  }
-
-  Block write_tile() const {
-    Rewriter outer;
-    Index rows = {0};
-    Index columns = {0};
-    bool interior = false;
-    for (size_t i = 0; i < places_.size(); ++i) {
-      const auto& [start, run] = places_[i];
-      const Var& var = plan_.axes[i].var;
-      if (var == plan_.row) {
-        interior = run->interior;
-        for (rows.clear(); std::ssize(rows) < run->size;) rows.push_back(start + std::ssize(rows));
-      } else if (var == plan_.lane) {
-        columns = vectors_of(start, *run);
-      } else {
-        outer.replace(var, start);
-      }
-    }
-
-    const Expr value = split_reductions(outer(interior ? interior_value_ : nest_.value),
-                                        plan_.lane ? 1 : plan_.lanes,
-                                        std::ssize(rows) * std::ssize(columns), target_);
-    const Expr element = output_.stored({outer(nest_.position)});
-    std::vector<Assignment> tile;
-    Shape spans;
-    for (const Var& axis : plan_.unrolled) spans.push_back(axis.extent());
-    for (const Dim& row : rows) {
-      for (const Dim& column : columns) {
-        for (int64_t point = 0; point < volume(spans).constant(); ++point) {
-          Rewriter here;
-          here.replace(plan_.unrolled, unflatten(point, spans));
-          if (plan_.row) here.replace(plan_.row, row);
-          if (plan_.lane) here.replace(plan_.lane, column);
-          tile.push_back({here(element), here(value)});
-        }
-      }
-    }
-    Block block = lower_tile(std::move(tile), target_);
-    if (plan_.prefetching_rows != 0) add_prefetches(block, std::ssize(rows));
-    return block;
-  }
-
-  void add_prefetches(Block& tile, int64_t rows) const {
-    const Workload work(nest_);
-    const auto weights = std::ranges::find_if(work.accesses, [&](const Access& access) {
-      return access.is_reduced() && access.position.mentions(plan_.lane);
-    });
-    Dim first;
-    for (size_t i = 0; i < places_.size(); ++i) {
-      const TiledAxis& axis = plan_.axes[i];
-      if (!weights->position.mentions(axis.var))
-        first = first * axis.var.extent() + places_[i].start;
-    }
-    prefetch_next_panel(tile, static_cast<int64_t>(weights->trips()) * plan_.panel * weights->depth,
-                        {first, rows, plan_.prefetching_rows});
-  }
-
-  /// The positions along the lane axis of each vector in a tile.
-  Index vectors_of(const Dim& start, const Run& run) const {
-    Index vectors;
-    for (int64_t offset = 0; offset < run.size; offset += plan_.lanes) {
-      const Dim used = clamp(run.used - offset, 0, plan_.lanes);
-      if (used == 0) break;
-      vectors.push_back(start + offset +
-                        (used == plan_.lanes ? whole_vector_ : Var::index(used, plan_.lanes)));
-    }
-    return vectors;
-  }
-
-  const Nest& nest_;
-  const Schedule& plan_;
-  const Target& target_;
-  Tensor output_;
-  Expr interior_value_;
-  Var whole_vector_ = Var::index(plan_.lanes, plan_.lanes);
-  Shape chunks_;
-  Index unit_;
-  std::vector<Place> places_;
-};
+  return parts;
+}
 
 /// Equal shares, so that no thread is left with a last block of its own.
 Dim blocks_for(const Dim& cycles, const Dim& units) {
@@ -159,43 +35,83 @@ Dim blocks_for(const Dim& cycles, const Dim& units) {
   return max(min(worthwhile, max_block_dim) / 2 * 2, 1);
 }
 
+/// Builds a kernel from units of work that its blocks share out.
+class KernelWriter {
+ public:
+  explicit KernelWriter(const Tensor& result) {
+    kernel_.outputs = {placeholder(result.dtype(), result.shape())};
+    kernel_.block_count = Var(Atom::Kind::index, "", 1, INT32_MAX);
+    kernel_.block_index = Var::index(INT32_MAX);
+  }
+
+  const Tensor& output() const { return kernel_.outputs[0]; }
+
+  void add_cost(const Schedule& plan, const Dim& times) {
+    kernel_.operations = kernel_.operations + plan.operations * times;
+    cycles_ = cycles_ + plan.cycles * times;
+  }
+
+  void add_units(const Dim& units, const std::function<Block(const Dim&)>& body) {
+    most_units_ = max(most_units_, units);
+    if (units == 1) {
+      append(kernel_.body, branch(kernel_.block_index < Dim(1), body(0)));
+      return;
+    }
+    const auto share = [&](const Dim& block) { return block * units / kernel_.block_count; };
+    Stmt& loop = kernel_.body.emplace_back();
+    loop.kind = Stmt::Kind::loop;
+    loop.var = Var::index(units);
+    loop.begin = share(kernel_.block_index);
+    loop.end = share(kernel_.block_index + 1);
+    loop.body = body(loop.var);
+  }
+
+  Kernel finish() {
+    kernel_.block_dim = blocks_for(cycles_, most_units_);
+    kernel_.find_parameters();
+    std::sort(kernel_.inputs.begin(), kernel_.inputs.end());
+    return std::move(kernel_);
+  }
+
+ private:
+  Kernel kernel_;
+  Dim cycles_;
+  Dim most_units_;
+};
+
 }  // namespace
 
 Kernel lower_compute(const Tensor& tensor, const Target& target) {
-  Kernel kernel;
-  kernel.outputs = {placeholder(tensor.dtype(), tensor.shape())};
-  kernel.block_count = Var(Atom::Kind::index, "", 1, INT32_MAX);
-  kernel.block_index = Var::index(INT32_MAX);
-  Dim cycles;
-  Dim most_units;
-  for (Nest& nest : nests_of(tensor)) {
-    nest.value = use_dots(nest, target);
-    const Workload work(nest);
-    const Schedule plan = schedule(nest, work, target);
-    nest.value = pack_operands(nest, work, plan, target);
-
-    NestWriter writer(nest, plan, target, kernel.outputs[0]);
-    const Dim units = writer.units();
-    if (units == 1) {
-      append(kernel.body, branch(kernel.block_index < Dim(1), writer.write_unit(0)));
-    } else {
-      const auto share = [&](const Dim& block) { return block * units / kernel.block_count; };
-      Stmt& loop = kernel.body.emplace_back();
-      loop.kind = Stmt::Kind::loop;
-      loop.var = Var::index(units);
-      loop.begin = share(kernel.block_index);
-      loop.end = share(kernel.block_index + 1);
-      loop.body = writer.write_unit(loop.var);
-    }
-
-    kernel.operations = kernel.operations + plan.operations;
-    cycles = cycles + plan.cycles;
-    most_units = max(most_units, units);
+  KernelWriter out(tensor);
+  for (const ScheduledNest& part : scheduled(nest_of(tensor), out.output(), target)) {
+    out.add_cost(part.plan, 1);
+    out.add_units(volume(part.plan.chunks()),
+                  [&](const Dim& unit) { return write_unit(part, {}, unit, target); });
   }
-  kernel.block_dim = blocks_for(cycles, most_units);
-  kernel.find_parameters();
-  std::sort(kernel.inputs.begin(), kernel.inputs.end());
-  return kernel;
+  return out.finish();
+}
+
+Kernel lower_chain(const Chain& chain, const Target& target) {
+  KernelWriter out(chain.stages.back().tensor);
+  const Bands bands = band_nests(chain, out.output());
+  out.add_units(volume(bands.counts), [&](const Dim& unit) {
+    Block block;
+    for (const BandRun& run : bands.runs) {
+      Index band = unflatten(unit, bands.counts);
+      band.back() = band.back() - run.first;
+      Block stages;
+      for (const auto& [nest, output] : run.stages) {
+        for (const ScheduledNest& part : scheduled(nest, output, target)) {
+          out.add_cost(part.plan, volume(splice(bands.counts, std::ssize(band) - 1, run.count)));
+          append(stages, loop(0, volume(part.plan.chunks()),
+                              [&](const Dim& i) { return write_unit(part, band, i, target); }));
+        }
+      }
+      append(block, branch(inside(band.back(), run.count), std::move(stages)));
+    }
+    return block;
+  });
+  return out.finish();
 }
 
 Kernel lower_procedure(const Procedure& procedure, const Target& target) {

@@ -2,12 +2,16 @@
 
 #include "compiler/codegen/target.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/passes/chain.h"
 
 namespace kpack {
 
 /// Turns a Compute into tiled, vectorised loops that blocks can share out. The kernel may read
 /// tensors that `tensor` did not: packed copies of its operands.
 Kernel lower_compute(const Tensor& tensor, const Target& target);
+
+/// Blocks share out its bands.
+Kernel lower_chain(const Chain& chain, const Target& target);
 
 /// A Procedure runs as it is written, in one block.
 Kernel lower_procedure(const Procedure& procedure, const Target& target);

@@ -119,22 +119,37 @@ Nest part_of(Nest nest, size_t axis, const Dim& begin, const Dim& end) {
   return nest;
 }
 
-/// Cuts a nest in two at the first condition that depends on a single axis.
+/// Where a condition changes along `axis`, if that is one place whatever the other loops are at.
+std::optional<Dim> change_along(const Dim& condition, const Var& axis) {
+  const Dim stride = stride_of(condition, axis).value_or(0);
+  if (stride == 0 || !stride.is_constant() || condition.reads_data()) return std::nullopt;
+  if (stride.constant() < 0) return change_along(-condition - 1, axis);
+  const Dim rest = condition - stride * axis;
+  if (!has_loop_variable(rest)) return stride == 1 ? std::optional(-rest) : std::nullopt;
+  const Interval range = rest.range();
+  if (range.low < -INT32_MAX || range.high > INT32_MAX) return std::nullopt;
+  const Dim first = ceil_divide(-range.high, stride);
+  return first == ceil_divide(-range.low, stride) ? std::optional(first) : std::nullopt;
+}
+
+/// Cuts a nest in two at the first condition that a single axis decides.
 Halves cut_at_condition(const Nest& nest) {
   for (const Expr& condition : find_all(nest.value, Op::holds)) {
+    if (!is_outside_reductions(condition, {nest.axes, {}})) continue;
     for (size_t i = 0; i < nest.axes.size(); ++i) {
       const Var& axis = nest.axes[i];
-      const Dim stride = stride_of(condition->dims[0], axis).value_or(0);
-      const Dim rest = condition->dims[0] - stride * axis;
-      if ((stride != 1 && stride != -1) || has_loop_variable(rest)) continue;
-      const Dim at = clamp(stride == 1 ? -rest : rest + 1, 0, axis.extent());
+      const std::optional<Dim> change = change_along(condition->dims[0], axis);
+      if (!change) continue;
+      const Dim at = clamp(*change, 0, axis.extent());
+      const bool rises = stride_of(condition->dims[0], axis).value_or(0).constant() > 0;
       const auto where = [&](bool holds) {
         return Nest{
             nest.axes, nest.position,
-            Rewriter().replace(condition, literal(DType::boolean, holds ? 1 : 0))(nest.value)};
+            Rewriter().replace(condition, literal(DType::boolean, holds ? 1 : 0))(nest.value),
+            nest.outer};
       };
-      return std::pair(part_of(where(stride == -1), i, 0, at),
-                       part_of(where(stride == 1), i, at, axis.extent()));
+      return std::pair(part_of(where(!rises), i, 0, at),
+                       part_of(where(rises), i, at, axis.extent()));
     }
   }
   return std::nullopt;
@@ -168,12 +183,41 @@ Halves cut(const Nest& nest) {
 
 Expr merge_reduction_loops(const Expr& value) { return for_each_reduction(value, &Loops::merge); }
 
-std::vector<Nest> nests_of(const Tensor& tensor) {
+Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
+                 const std::string& origin) {
+  std::vector<Var> axes;
+  Shape shape;
+  for (const std::vector<Var>& vars : lists) {
+    for (const Var& var : vars) {
+      if (!value.mentions(var)) continue;
+      axes.push_back(var);
+      shape.push_back(var.extent());
+    }
+  }
+  return make_tensor(value.dtype(), shape, Compute{axes, value}, {}, origin)
+      .stored({flatten({axes.begin(), axes.end()}, shape)});
+}
+
+Nest nest_of(const Tensor& tensor) {
   const Compute& compute = *tensor.as<Compute>();
-  Nest whole{compute.axes, flatten({compute.axes.begin(), compute.axes.end()}, tensor.shape()),
-             Rewriter([](const Expr& x) {
-               return x.is(Op::load) ? tensor_of(x).stored({position_of(x)}) : x;
-             })(compute.body)};
+  return {compute.axes, flatten({compute.axes.begin(), compute.axes.end()}, tensor.shape()),
+          compute.body};
+}
+
+Tensor with_divided_axes_split(const Tensor& tensor) {
+  Nest nest = nest_of(tensor);
+  Loops{nest.axes, nest.position, nest.value}.split();
+  if (nest.axes == tensor.as<Compute>()->axes) return tensor;
+  Shape shape;
+  for (const Var& axis : nest.axes) shape.push_back(axis.extent());
+  if (std::ssize(shape) > max_rank) return tensor;
+  return make_tensor(tensor.dtype(), shape, Compute{nest.axes, nest.value}, {}, tensor->origin);
+}
+
+std::vector<Nest> regular_nests(Nest whole) {
+  whole.value = Rewriter([](const Expr& x) {
+    return x.is(Op::load) ? tensor_of(x).stored({position_of(x)}) : x;
+  })(whole.value);
   std::erase_if(whole.axes, [](const Var& axis) { return axis.extent() == 1; });
 
   std::vector<Nest> nests = {whole};

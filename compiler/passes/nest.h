@@ -4,17 +4,28 @@
 
 namespace kpack {
 
-/// `output[position] = value` for every point of `axes`. Its loads have positions, not indices.
+/// `output[position] = value` for every point of `axes`.
 struct Nest {
   std::vector<Var> axes;
   Dim position;
   Expr value;
+  std::vector<Var> outer = {};  ///< Loops around the nest, which it may mention.
 };
 
-/// Rewrites a Compute as nests that are as regular as possible: it cuts an axis where a condition
+/// All of a Compute.
+Nest nest_of(const Tensor& tensor);
+
+/// Rewrites a nest as several that are as regular as possible: it cuts an axis where a condition
 /// changes (the parts of a Concat), splits one that is divided (groups, reshapes), and merges
-/// neighbours that every access treats as one.
-std::vector<Nest> nests_of(const Tensor& tensor);
+/// neighbours that every access treats as one. Their loads have positions, not indices.
+std::vector<Nest> regular_nests(Nest whole);
+
+/// The same Compute in the same memory order, with two axes for each one that it divides.
+Tensor with_divided_axes_split(const Tensor& tensor);
+
+/// Stores `value` for each point of the variables that it mentions, and gives the load.
+Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
+                 const std::string& origin);
 
 /// Merges the neighbouring variables of each reduction where its accesses allow.
 Expr merge_reduction_loops(const Expr& value);

@@ -34,7 +34,8 @@ Expr pack(const Access& access, const Nest& nest, const Schedule& plan) {
     for (const Var& var : vars) shape.push_back(var.extent());
     return shape;
   };
-  const std::vector<Var> outer = used(nest.axes);
+  std::vector<Var> outer = used(nest.outer);
+  std::ranges::copy(used(nest.axes), std::back_inserter(outer));
   const std::vector<Var> loops = used(access.loops);
   const Tensor source = tensor_of(access.load);
   const Shape shape = join(extents(outer), ceil_divide(plan.lane.extent(), plan.panel),

@@ -8,7 +8,10 @@
 #include "compiler/passes/fold_scales.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/narrow_products.h"
+#include "compiler/passes/quicken_softmax.h"
 #include "compiler/passes/sequence.h"
+#include "compiler/passes/spread_operands.h"
+#include "compiler/passes/stage_transposes.h"
 #include "compiler/passes/use_winograd.h"
 #include "packer/error.h"
 
@@ -24,11 +27,15 @@ schema::VariantT lower(const Entry& entry, const CompileOptions& options, const 
     graph = fold_constants(std::move(graph));
     graph = fuse(std::move(graph), options.streams > 1);
     graph = fold_scales(std::move(graph));
+    graph = quicken_softmax(std::move(graph));
     graph = choose_layouts(std::move(graph));
+    if (target.is_microcontroller) return graph;  // The rest spend memory on speed.
+    graph = stage_transposes(std::move(graph), target);
+    graph = spread_operands(std::move(graph));
     return graph;
   };
   return within(entry.name, [&] {
-    Plan plan = sequence(for_each_graph(entry.graph, optimise), target);
+    Plan plan = sequence(for_each_graph(entry.graph, optimise), target, options.streams > 1);
     plan = assign_streams(std::move(plan), options.streams);
     return describe_variant(entry, std::move(plan), pools, options.max_arena);
   });

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/codegen/target.h"
 #include "compiler/ir/rewrite.h"
 
 namespace kpack {
 namespace {
-
-constexpr int64_t cache_line = 64;
 
 /// About the share's part of `dim`, with no division left in a loop.
 Dim part_of(const Dim& dim, const RowShare& share) {

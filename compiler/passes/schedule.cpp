@@ -11,7 +11,6 @@
 namespace kpack {
 namespace {
 
-constexpr int cache_line = 64;
 constexpr int64_t bytes_per_cycle = 20;
 constexpr int64_t max_rows = 14;
 constexpr int64_t max_unrolled_points = 36;
@@ -72,14 +71,9 @@ class Scheduler {
   }
 
   void choose_unrolled_axes() {
-    if (!work_.reductions.empty() || !plan_.lane) return;
     for (const Var& axis : nest_.axes) {
-      const int64_t extent = axis.extent().is_constant() ? axis.extent().constant() : INT32_MAX;
-      const auto shared = std::ranges::count_if(work_.accesses, [&](const Access& access) {
-        return access.position.mentions(plan_.lane) && !access.position.mentions(axis) &&
-               !access.load->tensor->is_constant;
-      });
-      if (axis == plan_.lane || extent > std::min<int64_t>(shared, 8) || shared < 4 ||
+      const int64_t extent = axis.extent().constant();
+      if (!plan_.lane || !is_spanned(axis, work_) ||
           unrolled_points_ * extent > max_unrolled_points)
         continue;
       plan_.unrolled.push_back(axis);
@@ -323,6 +317,13 @@ Dim TiledAxis::tiles() const {
   Dim total;
   for (const Run& run : runs) total = total + run.count;
   return total;
+}
+
+Shape Schedule::chunks() const {
+  Shape counts;
+  for (const TiledAxis& axis : axes)
+    counts.push_back(axis.chunk > 0 ? ceil_divide(axis.tiles(), axis.chunk) : 1);
+  return counts;
 }
 
 Schedule schedule(const Nest& nest, const Workload& work, const Target& target) {

@@ -42,6 +42,9 @@ struct Schedule {
   std::vector<Dim> border_conditions;
   Dim operations;
   Dim cycles;  ///< A guess at the time of the whole nest.
+
+  /// How many each axis has.
+  Shape chunks() const;
 };
 
 /// Chooses from the nest's shapes and strides and the target's description alone.

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/find_chains.h"
+#include "compiler/passes/fuse.h"
 #include "compiler/passes/in_place.h"
 #include "compiler/passes/lower_kernel.h"
 #include "packer/tbe_import.h"
@@ -22,10 +24,20 @@ Value value_of(const Tensor& tensor) {
   return {tensor->id, 0};
 }
 
+std::string name_of(const Chain& chain) {
+  std::string name;
+  for (const Stage& stage : chain.stages) {
+    if (!name.ends_with(stage.tensor->origin))
+      name += (name.empty() ? "" : ", then ") + stage.tensor->origin;
+  }
+  return name;
+}
+
 /// What the graphs of an entry write to.
 class PlanWriter {
  public:
-  explicit PlanWriter(const Target& target) : target(target) {
+  PlanWriter(const Target& target, bool keeps_branches)
+      : target(target), keeps_branches(keeps_branches) {
     plan.phases.emplace_back().next = 1;
   }
 
@@ -73,6 +85,7 @@ class PlanWriter {
   }
 
   const Target& target;
+  bool keeps_branches;
   Plan plan;
   std::set<const Atom*> reported;
 };
@@ -81,7 +94,11 @@ class PlanWriter {
 class Sequencer {
  public:
   Sequencer(PlanWriter& out, const Graph& graph, const std::vector<size_t>& inputs)
-      : out_(out), graph_(graph), guards_(graph.guards) {
+      : out_(out),
+        graph_(graph),
+        guards_(graph.guards),
+        chains_(find_chains(graph, out.keeps_branches ? branch_ends(graph) : std::set<Tensor>(),
+                            out.target)) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) done_[value_of(graph.inputs[i])] = inputs[i];
     for (const Tensor& root : roots_of(graph)) ++uses_[value_of(root)];
     for (const Tensor& tensor : tensors_of(graph)) {
@@ -180,17 +197,7 @@ class Sequencer {
     if (tensor.as<Array>() != nullptr) return done_[value] = out_.add(tensor, Space::constants);
     if (tensor.as<Compute>() != nullptr) {
       if (tensor.size() == 0) return allocate(value, tensor);
-      Kernel kernel = lower_compute(tensor, out_.target);
-      std::vector<size_t> reads = buffers_of(kernel.inputs);
-      for (const Tensor& operand : tensor->operands) ++reads_done_[value_of(operand)];
-      if (const Tensor spent = spent_operand(tensor, kernel)) {
-        kernel.body = in_place(kernel, spent);
-        done_[value] = out_.add(tensor, out_.arena());
-        out_.plan.buffers.back().whole = out_.plan.whole_of(buffer_of(spent));
-      } else {
-        allocate(value, tensor);
-      }
-      out_.launch(std::move(kernel), tensor->origin, std::move(reads), {done_[value]});
+      run(tensor);
     } else {
       const Tensor& call = tensor->operands.at(0);
       std::visit([&](const auto& definition) { run(call, definition); }, call->definition);
@@ -198,13 +205,32 @@ class Sequencer {
     return done_.at(value);
   }
 
+  void run(const Tensor& tensor) {
+    const bool is_chained = chains_.contains(tensor);
+    const Chain chain = is_chained ? chains_.at(tensor) : Chain{{{tensor, {}}}};
+    Kernel kernel =
+        is_chained ? lower_chain(chain, out_.target) : lower_compute(tensor, out_.target);
+    std::vector<size_t> reads = buffers_of(kernel.inputs);
+    for (const Stage& stage : chain.stages) {
+      for (const Tensor& operand : stage.tensor->operands) ++reads_done_[value_of(operand)];
+    }
+    const Value value = value_of(tensor);
+    if (const Tensor spent = wanted_.contains(value) ? Tensor() : spent_operand(chain, kernel)) {
+      kernel.body = in_place(kernel, spent);
+      done_[value] = out_.add(tensor, out_.arena());
+      out_.plan.buffers.back().whole = out_.plan.whole_of(buffer_of(spent));
+    } else {
+      allocate(value, tensor);
+    }
+    out_.launch(std::move(kernel), name_of(chain), std::move(reads), {done_[value]});
+  }
+
   /// An operand in the arena that nothing else will read, and that the kernel may overwrite.
-  Tensor spent_operand(const Tensor& tensor, const Kernel& kernel) {
-    if (wanted_.contains(value_of(tensor))) return {};
+  Tensor spent_operand(const Chain& chain, const Kernel& kernel) {
     for (const Tensor& operand : kernel.inputs) {
       const Value value = value_of(operand);
       if (operand.as<Compute>() != nullptr && !wanted_.contains(value) && uses_[value] > 0 &&
-          reads_done_[value] == uses_[value] && can_overwrite(tensor, operand))
+          reads_done_[value] == uses_[value] && can_overwrite(chain, operand))
         return operand;
     }
     return {};
@@ -306,6 +332,7 @@ class Sequencer {
   PlanWriter& out_;
   const Graph& graph_;
   std::vector<Guard> guards_;  ///< Not yet placed.
+  std::map<Tensor, Chain> chains_;
   std::map<Value, size_t> done_;
   std::map<Value, size_t> wanted_;  ///< Where a value should be made, to save a copy.
   std::map<Value, int> uses_;
@@ -315,8 +342,8 @@ class Sequencer {
 
 }  // namespace
 
-Plan sequence(const Graph& graph, const Target& target) {
-  PlanWriter out(target);
+Plan sequence(const Graph& graph, const Target& target, bool keeps_branches) {
+  PlanWriter out(target, keeps_branches);
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
   for (const Tensor& input : graph.inputs)

@@ -30,22 +30,6 @@ std::optional<Product> match(const Expr& sum) {
                  term[1][0]};
 }
 
-/// Stores `value` for each point of the variables that it mentions, and gives the load.
-Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
-                 const std::string& origin) {
-  std::vector<Var> axes;
-  Shape shape;
-  for (const std::vector<Var>& vars : lists) {
-    for (const Var& var : vars) {
-      if (!value.mentions(var)) continue;
-      axes.push_back(var);
-      shape.push_back(var.extent());
-    }
-  }
-  return make_tensor(value.dtype(), shape, Compute{axes, value}, {}, origin)
-      .stored({flatten({axes.begin(), axes.end()}, shape)});
-}
-
 /// The most products that one instruction can take from the innermost loop, or 0.
 int64_t depth_for(const Product& product, const Dot& instruction) {
   const Var& along = product.loops.back();
@@ -65,7 +49,7 @@ Product with_windows_gathered(const Product& product, const Nest& nest) {
   Rewriter flat;
   flat.replace(product.loops, unflatten(tap, extents));
   const Expr windows =
-      stored_over({nest.axes, product.loops}, when(product.covered, product.inputs, 0),
+      stored_over({nest.outer, nest.axes, product.loops}, when(product.covered, product.inputs, 0),
                   product.inputs->tensor->origin + " windows");
   return {{tap}, literal(DType::boolean, 1), flat(windows), flat(product.weights)};
 }
@@ -79,8 +63,8 @@ Expr in_groups(Product product, const Nest& nest, int64_t depth) {
   const Dim start = min(group * depth, along.extent() - depth);
   const Expr weight =
       when(start + member >= group * depth, substitute(product.weights, along, start + member), 0);
-  const Expr grouped =
-      stored_over({nest.axes, product.loops, {member}}, weight, product.weights->tensor->origin);
+  const Expr grouped = stored_over({nest.outer, nest.axes, product.loops, {member}}, weight,
+                                   product.weights->tensor->origin);
   const Expr term =
       dot(substitute(product.inputs, along, start), substitute(grouped, member, 0), depth);
   return reduce(Op::add, product.loops, when(product.covered, term, 0));
@@ -117,7 +101,8 @@ Expr use_dots(const Nest& nest, const Target& target) {
 
   // The copy is at most twice the size of the layer's output.
   const int64_t channels = estimate(channel.extent());
-  if (depth_for(*product, target.dot) == 0 && reads.trips() <= 2 * static_cast<double>(channels) &&
+  if (depth_for(*product, target.dot) == 0 && tensor_of(inputs).as<Scratch>() == nullptr &&
+      reads.trips() <= 2 * static_cast<double>(channels) &&
       channels >= least_vectors_to_gather * std::max(target.vector_bytes / 4, 1))
     product = with_windows_gathered(*product, nest);
   const int64_t depth = depth_for(*product, target.dot);

@@ -85,7 +85,6 @@ std::optional<Convolution> match(const Expr& sum, const std::vector<Var>& axes) 
 double cycles_of(const Convolution& c, const Target& target) {
   constexpr double weight_bytes_per_cycle = 5;
   constexpr double transform_bytes_per_cycle = 10;
-  const auto likely = [](const Dim& dim) { return static_cast<double>(estimate(dim)); };
   double tiles = 1;
   double points = 1;
   for (const Var& axis : c.batch) tiles *= likely(axis.extent());
@@ -94,11 +93,14 @@ double cycles_of(const Convolution& c, const Target& target) {
     points *= likely(slide.points());
   }
   const double channels = likely(c.channel.extent());
-  const double filters = likely(c.filter.extent());
+  const auto in_vectors = [&](const Var& axis) {
+    return likely(round_up(estimate(axis.extent()), target.vector_bytes / 4));
+  };
+  const double filters = in_vectors(c.filter);
   const double weight_bytes = 4 * points * channels * filters;
   const double products = weight_bytes * std::max(tiles, 6.0) / (2 * target.vector_bytes);
   const double transformed_bytes =
-      c.slides[0].tile > 1 ? 4 * tiles * points * (channels + filters) : 0;
+      c.slides[0].tile > 1 ? 4 * tiles * points * (in_vectors(c.channel) + filters) : 0;
   // Prefetching can hide the weights' time, but they also cost their room in the pack and memory.
   return products + weight_bytes / weight_bytes_per_cycle +
          transformed_bytes / transform_bytes_per_cycle;

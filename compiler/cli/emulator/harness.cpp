@@ -142,7 +142,7 @@ class Run {
   }
 
  private:
-  static constexpr size_t stack_bytes = 16 << 10;
+  static constexpr size_t stack_bytes = (sizeof(void*) == 8 ? 96 : 16) << 10;
   static constexpr size_t guard_bytes = 64;
   static constexpr char paint = 0x5a;
 
