@@ -81,6 +81,9 @@ class Pack:
     def variant(self):
         return self.inspect()["entries"][0]["variants"][0]
 
+    def task_kinds(self):
+        return [[task["kind"] for task in stream["tasks"]] for stream in self.variant()["streams"]]
+
 
 def node(op, inputs, outputs="y", **attributes):
     """Names are separated by spaces; "_" is an absent one."""

@@ -174,4 +174,22 @@ std::vector<double> values_of(const Array& array) {
   return values;
 }
 
+Model classifier(const DimSpec& rows) {
+  Model model{"classify", "", {}};
+  model.graph.inputs = {spec_of("x", DType::float32, {1, 3})};
+  model.graph.inputs[0].shape.value()[0] = rows;
+  model.graph.constants["w"] =
+      Array::of<double>(DType::float32, {1, 0, 0, 1, 1, 1}).reshaped({3, 2});
+  model.graph.constants["axis"] = Array::of<int64_t>(DType::int64, {1});
+  model.graph.nodes = {onnx_node("MatMul", {"x", "w"}, "t"), onnx_node("Softmax", {"t"}, "p"),
+                       onnx_node("CumSum", {"p", "axis"}, "y")};
+  model.graph.outputs = {"y"};
+  return model;
+}
+
+std::string text_of(const kpack_error& error) {
+  char text[256];
+  return kpack_error_text(&error, text, sizeof text);
+}
+
 }  // namespace kpack::test

@@ -62,5 +62,9 @@ TensorSpec spec_of(std::string name, DType dtype, const std::vector<int64_t>& sh
 Node onnx_node(std::string type, std::vector<std::string> inputs, std::string output,
                std::map<std::string, Attribute> attributes = {});
 std::vector<double> values_of(const Array& array);
+std::string text_of(const kpack_error& error);
+
+/// y = cumsum(softmax(x @ w)), with x of [rows, 3]. It has several kernels, and needs an arena.
+Model classifier(const DimSpec& rows);
 
 }  // namespace kpack::test

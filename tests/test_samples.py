@@ -1,5 +1,6 @@
-"""The samples of the C++ API and of a user's own kernel, and the proof that an image is flat."""
+"""The samples of both APIs and of a user's own kernel, and the proof that an image is flat."""
 
+import json
 import shutil
 import subprocess
 
@@ -94,3 +95,18 @@ def test_own_kernel_runs_from_json_and_from_the_packer_library(tmp_path):
 def test_object_that_is_not_flat_is_refused(tmp_path, source, flags, message):
     with pytest.raises(Refused, match=message):
         pack_own_kernel(tmp_path, source, *flags)
+
+
+def test_c_sample_runs_the_demo_without_llvm_or_the_cpp_library(tmp_path):
+    program, demo = BUILD / "samples/run_pack", SAMPLES / "classify.json"
+    printed = subprocess.check_output([program, Pack(tmp_path, demo).path], text=True).split()
+    weights, bias = (
+        item["const_value"] for item in json.loads(demo.read_text())[0]["input_desc"][1:]
+    )
+    scores = np.exp(
+        np.maximum(np.arange(8).reshape(2, 4) / 4 @ np.reshape(weights, (4, 3)) + bias, 0)
+    )
+    expected = scores / scores.sum(1, keepdims=True)
+    np.testing.assert_allclose(np.float64(printed[1:]), expected.ravel(), atol=1e-4)
+    libraries = subprocess.check_output(["ldd", program], text=True)
+    assert "LLVM" not in libraries and "stdc++" not in libraries

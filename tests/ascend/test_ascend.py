@@ -33,10 +33,6 @@ def add(folder, a=X, b=Y, result=X, **keys):
     return single_op("Add", [a, b], [result]) | {"tbe": write_kernel(folder, "add_10", **keys)}
 
 
-def kinds(variant):
-    return [[task["kind"] for task in stream["tasks"]] for stream in variant["streams"]]
-
-
 def test_one_pack_holds_both_variants_and_gives_the_binary_back(tmp_path, report):
     pack = Pack(tmp_path, [add(tmp_path)], *TARGET, "--target", "native")
     kernel = pack.variant()["kernels"][0]
@@ -102,7 +98,7 @@ def accumulate(folder, parameters, source=X, result=X):
 
 def test_flagged_buffers_are_cleaned_first(tmp_path, report):
     pack = Pack(tmp_path, [accumulate(tmp_path, [0, 1, 1])], *TARGET)
-    assert kinds(pack.variant()) == [["memset", "memset", "launch"]]
+    assert pack.task_kinds() == [["memset", "memset", "launch"]]
     assert_close(pack.run(X), [X])
     assert report().count("aclrtMemsetAsync") == 2
 
@@ -168,7 +164,7 @@ def test_mixed_graph_needs_permission_and_copies_between_the_two(tmp_path, repor
     with pytest.raises(Refused, match=r"(?s)Relu.*atc is not on the PATH.*--allow-fallback"):
         Pack(tmp_path, ops, *TARGET)
     pack = Pack(tmp_path, ops, *TARGET, "--allow-fallback")
-    assert kinds(pack.variant())[0].count("memcpy") == 3
+    assert pack.task_kinds()[0].count("memcpy") == 3
     assert_close(pack.run(X), [expected])
     calls = report()
     assert (calls.count("aclrtBinaryLoadFromData"), calls.count("aclrtLaunchKernel")) == (3, 4)

@@ -85,7 +85,7 @@ def test_json_as_people_save_it_gives_the_same_pack(tmp_path):
 
 
 def test_kop_as_people_save_it_gives_the_same_pack_and_the_same_places(tmp_path):
-    text = "# Doubles x.\nop Twice(x: float32[4]) -> (y: float32[4]) {\n"
+    text = "# Größe\t大小\nop Twice(x: float32[4]) -> (y: float32[4]) {\n"
     text += "\xa0 let t = x\n  y = t + x\n}\n"
     path, packs = tmp_path / "OPS.KOP", set()
     for encoding, newline in [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")]:
@@ -202,9 +202,3 @@ def test_attention_with_a_scalar_past_is_refused(tmp_path):
     inputs = {"x": sample(1, 2, 3, 4), "past": sample()}
     with pytest.raises(Refused, match="rank"):
         Pack(tmp_path, model([node("Attention", "x x x _ past past")], inputs, opset=23))
-
-
-def test_resize_moves_bools(tmp_path):
-    x, scales = np.array([True, False]), np.float32([2])
-    pack = Pack(tmp_path, model([node("Resize", "x _ s")], {"x": x}, constants={"s": scales}))
-    assert_close(pack.run(x), [x.repeat(2)])

@@ -1,30 +1,13 @@
-"""What the commands print, and what the code that they generate holds."""
+"""What the commands print and draw."""
 
 import json
-import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
-import pytest
-from harness import BUILD, ROOT, Pack, kpack, model, node, sample
+from harness import ROOT, Pack, kpack, model, node, sample
 from onnx import helper
 
 SAMPLE = ROOT / "samples/classify.json"
-
-
-def test_c_sample_runs_the_demo_without_llvm_or_the_cpp_library(tmp_path):
-    program = BUILD / "samples/run_pack"
-    printed = subprocess.check_output([program, Pack(tmp_path, SAMPLE).path], text=True).split()
-    weights, bias = (
-        item["const_value"] for item in json.loads(SAMPLE.read_text())[0]["input_desc"][1:]
-    )
-    scores = np.exp(
-        np.maximum(np.arange(8).reshape(2, 4) / 4 @ np.reshape(weights, (4, 3)) + bias, 0)
-    )
-    expected = scores / scores.sum(1, keepdims=True)
-    np.testing.assert_allclose(np.float64(printed[1:]), expected.ravel(), atol=1e-4)
-    libraries = subprocess.check_output(["ldd", program], text=True)
-    assert "LLVM" not in libraries and "stdc++" not in libraries
 
 
 def test_inspect_lists_sizes_and_tasks_for_every_variant(tmp_path):
@@ -115,24 +98,3 @@ def test_hostile_names_stay_text(tmp_path):
     ]
     assert not any(tag == "script" or {"src", "href"} & set(keys) for tag, keys in page.elements)
     assert "\x1b" not in kpack("inspect", Pack(tmp_path, branches("\x1b[2J")).path, "--tasks")
-
-
-@pytest.mark.parametrize(
-    ("target", "multiply", "register"),
-    [
-        ("x86-64-v2", "mulps", "%xmm"),
-        ("x86-64-v3", "vfmadd", "%ymm"),
-        ("x86-64-v4", "vfmadd", "%zmm"),
-    ],
-)
-def test_convolution_and_its_epilogue_are_one_vector_kernel(tmp_path, target, multiply, register):
-    nodes = [node("Conv", "x w b", "t", pads=[1] * 4), node("Tanh", "t")]
-    source = model(
-        nodes, {"x": sample(1, 16, 12, 12)}, constants={"w": sample(64, 16, 1, 3), "b": sample(64)}
-    )
-    assert len(Pack(tmp_path, source, "--target", target).variant()["kernels"]) == 1
-    lines = (
-        Pack(tmp_path, source, "--target", target, "--emit", "asm").path.read_text().splitlines()
-    )
-    assert sum(multiply in line and register in line for line in lines) >= 12
-    assert not any("call" in line for line in lines)

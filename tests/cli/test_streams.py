@@ -7,25 +7,17 @@ from harness import BUILD, Pack, assert_close, described, model, node, sample, s
 X = sample(8, 8)
 
 
-def tasks_of(pack):
-    return [[task["kind"] for task in stream["tasks"]] for stream in pack.variant()["streams"]]
-
-
 def test_two_branches_that_join_get_two_streams_and_one_event(tmp_path):
     nodes = [node("MatMul", "x x", "a"), node("Relu", "x", "b"), node("Add", "a b")]
     pack = Pack(tmp_path, model(nodes, {"x": X}), "--streams", 2)
-    assert tasks_of(pack) == [["launch", "event_wait", "launch"], ["launch", "event_record"]]
+    assert pack.task_kinds() == [["launch", "event_wait", "launch"], ["launch", "event_record"]]
     assert_close(pack.run(X, flags=["--threads", 2]), [X @ X + np.maximum(X, 0)])
 
 
-def test_chain_stays_on_one_stream(tmp_path):
-    pack = Pack(
-        tmp_path,
-        model([node("MatMul", "x x", "a"), node("MatMul", "a a")], {"x": X}),
-        "--streams",
-        2,
-    )
-    assert tasks_of(pack) == [["launch", "launch"], []]
+def test_dependent_kernels_stay_on_one_stream(tmp_path):
+    nodes = [node("MatMul", "x x", "a"), node("MatMul", "a a")]
+    pack = Pack(tmp_path, model(nodes, {"x": X}, "a y"), "--streams", 2)
+    assert pack.task_kinds() == [["launch", "launch"], []]
 
 
 def test_pins_hold_for_every_kernel_of_an_op(tmp_path):
@@ -38,7 +30,7 @@ def test_pins_hold_for_every_kernel_of_an_op(tmp_path):
     pack = Pack(
         tmp_path, [op | {"graph": "g", "stream": s} for op, s in zip(ops, [0, 2, 0], strict=True)]
     )
-    first, idle, pinned = tasks_of(pack)
+    first, idle, pinned = pack.task_kinds()
     assert (first, idle) == (["launch", "event_record", "event_wait", "launch"], [])
     assert (pinned[0], set(pinned[1:-1]), pinned[-1]) == ("event_wait", {"launch"}, "event_record")
     weights = np.exp(np.maximum(X, 0))

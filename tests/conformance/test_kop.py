@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 from harness import ROOT, Pack, Refused, assert_close, model, node, sample, shared, single_op
-from test_singleop import conv, softmax
-from test_tflite import Tensor, write_model
+from numpy_ops import conv, softmax
+from tflite_models import Tensor, write_model
 
 LAYERS, VENDOR = ROOT / "samples/layers.kop", ROOT / "samples/vendor_ops.kop"
 X, TABLE, IDS = sample(5, 18), sample(11, 18), np.int32([[3, 0, 10], [7, 7, 1]])
@@ -156,16 +156,6 @@ def test_errors_come_several_to_a_run_with_a_caret(tmp_path):
 def test_bad_body_is_refused(tmp_path, body, message):
     with pytest.raises(Refused, match=message):
         Pack(tmp_path, written(tmp_path, f"op A(x: float32[N]) -> (y: float32[N]) {{ {body} }}"))
-
-
-def test_file_as_people_save_it_gives_the_same_pack(tmp_path):
-    ops = [single_op("Rotary", [X], [X])]
-    clean = Pack(tmp_path, ops, LAYERS).path.read_bytes()
-    text = "\ufeff# Größe 大小\n" + LAYERS.read_text().replace("  ", "\t")
-    assert (
-        Pack(tmp_path, ops, written(tmp_path, text.replace("\n", "\r\n"))).path.read_bytes()
-        == clean
-    )
 
 
 def test_quantised_product_inside_another_reduction(tmp_path):

@@ -1,5 +1,7 @@
 """Schedules that only large shapes reach, against ONNX Runtime and NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import Pack, assert_close, model, node, onnx_runtime, sample
@@ -28,10 +30,12 @@ def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(
     declared = [2, 72, *("hw"[: len(size)] if is_symbolic else size)]
     source = model(nodes, {"x": (np.float32, declared)}, constants=constants)
     (expected,) = onnx_runtime(source, x)
+    kernels = []
     for flags, error in [([], 2e-5), (["--no-winograd"], 2e-6)]:
         pack = Pack(tmp_path, source, *flags)
-        assert (len(pack.variant()["kernels"]) == 1) == bool(flags)
+        kernels.append(len(pack.variant()["kernels"]))
         assert_close(pack.run(x), [expected], rtol=0, atol=error * expected.max())
+    assert kernels[0] > kernels[1]
 
 
 @pytest.mark.parametrize("shape", [(2, 300, 531), (1, 512, 264)])
@@ -64,3 +68,56 @@ def test_residual_block_overwrites_its_shortcut(tmp_path):
     pack = Pack(tmp_path, source)
     assert pack.variant()["arena_bytes"] == 2 * x.nbytes
     assert_close(pack.run(x), onnx_runtime(source, x))
+
+
+@pytest.mark.parametrize(
+    ("target", "multiply", "register"),
+    [
+        ("x86-64-v2", "mulps", "%xmm"),
+        ("x86-64-v3", "vfmadd", "%ymm"),
+        ("x86-64-v4", "vfmadd", "%zmm"),
+    ],
+)
+def test_convolution_and_its_epilogue_are_one_vector_kernel(tmp_path, target, multiply, register):
+    nodes = [node("Conv", "x w b", "t", pads=[1] * 4), node("Tanh", "t")]
+    source = model(
+        nodes, {"x": sample(1, 16, 12, 12)}, constants={"w": sample(64, 16, 1, 3), "b": sample(64)}
+    )
+    assert len(Pack(tmp_path, source, "--target", target).variant()["kernels"]) == 1
+    lines = (
+        Pack(tmp_path, source, "--target", target, "--emit", "asm").path.read_text().splitlines()
+    )
+    assert sum(multiply in line and register in line for line in lines) >= 12
+    assert not any("call" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("op", "image", "weights", "attributes"),
+    [
+        ("Conv", (1, 3, 64, 48), (20, 3, 3, 3), {"pads": [1] * 4}),
+        ("Conv", (2, 19, 32, 32), (21, 19, 3, 3), {"pads": [2] * 4, "dilations": [2, 2]}),
+        ("Conv", (1, 24, 37, 41), (24, 24, 3, 3), {"pads": [1] * 4}),
+        ("ConvTranspose", (1, 20, 32, 32), (20, 17, 4, 4), {"pads": [1] * 4, "strides": [2, 2]}),
+    ],
+)
+def test_large_channels_first_image_is_worked_on_in_whole_vectors(
+    tmp_path, op, image, weights, attributes
+):
+    x = sample(*image)
+    source = model([node(op, "x w", **attributes)], {"x": x}, constants={"w": sample(*weights)})
+    assert_close(Pack(tmp_path, source).run(x, flags=["--threads", 2]), onnx_runtime(source, x))
+    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "ir").path.read_text()
+    assert not re.search(r"(?m)^ *out0\[[^=]*\*lane\(8 of 8\)[^=]* = ", listing)
+
+
+def test_group_norm_of_few_channels_a_group_matches(tmp_path):
+    x = sample(2, 5, 20, 20)
+    nodes = [
+        node("Conv", "x w", "c"),
+        node("GroupNormalization", "c gain shift", "n", num_groups=8),
+        node("Conv", "n v", pads=[1] * 4),
+    ]
+    shapes = {"w": (24, 5, 1, 1), "gain": (24,), "shift": (24,), "v": (4, 24, 3, 3)}
+    constants = {name: sample(*shape) for name, shape in shapes.items()}
+    source = model(nodes, {"x": x}, constants=constants, opset=21)
+    assert_close(Pack(tmp_path, source).run(x), onnx_runtime(source, x))

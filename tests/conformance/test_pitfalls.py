@@ -1,4 +1,4 @@
-"""Faults that users have met in other compilers, with answers worked out by hand.
+"""Faults that users have met in other compilers, with the answers that the specs give.
 
 Each case runs with its inputs bound at run time and as constants, and alone and followed by an op
 that can fuse with it.
@@ -265,3 +265,9 @@ def test_long_chain_compiles_its_repeated_kernel_once(tmp_path):
     assert pack.variant()["code_bytes"] < 2048
     assert pack.variant()["arena_bytes"] == 128
     assert_close(pack.run(x), [x])
+
+
+def test_resize_moves_bools(tmp_path):
+    x, scales = np.array([True, False]), np.float32([2])
+    pack = Pack(tmp_path, model([node("Resize", "x _ s")], {"x": x}, constants={"s": scales}))
+    assert_close(pack.run(x), [x.repeat(2)])

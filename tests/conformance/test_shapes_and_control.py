@@ -33,7 +33,7 @@ def test_shape_arithmetic_leaves_no_kernels_behind(tmp_path):
     constants = {"first": I64([0]), "two": I64([2]), "rest": I64([-1])}
     source = model(nodes, {"x": (F32, ["n", "k", 6])}, constants=constants)
     pack = check(tmp_path, source, [sample(1, 1, 6)], [sample(5, 7, 6)])
-    assert [task["kind"] for task in pack.variant()["streams"][0]["tasks"]] == ["launch"]
+    assert pack.task_kinds() == [["launch"]]
 
 
 def test_inputs_must_agree_on_a_named_dim(tmp_path):
@@ -50,17 +50,14 @@ def test_dim_may_be_empty_when_its_range_says_so(tmp_path):
 
 
 def test_unbounded_dim_is_an_error_only_where_a_bound_is_needed(tmp_path):
-    source = model([node("Softmax", "x")], {"x": (F32, ["sequence", 8])})
+    nodes = [node("Softmax", "x", "t"), node("CumSum", "t axis")]
+    source = model(nodes, {"x": (F32, ["sequence", 8])}, constants={"axis": I64(0)})
+    bounded = ["--dim", "sequence=1..64"]
     with pytest.raises(Refused, match=r"--dim sequence=1\.\.512"):
         Pack(tmp_path, source, "--max-arena", 4096)
     with pytest.raises(Refused, match=r"(?s)--max-arena is 64.*Softmax"):
-        Pack(tmp_path, source, "--max-arena", 64, "--dim", "sequence=1..64")
-    assert (
-        Pack(tmp_path, source, "--max-arena", 4096, "--dim", "sequence=1..64").variant()[
-            "arena_bytes"
-        ]
-        <= 4096
-    )
+        Pack(tmp_path, source, "--max-arena", 64, *bounded)
+    assert Pack(tmp_path, source, "--max-arena", 4096, *bounded).variant()["arena_bytes"] <= 4096
 
 
 def test_run_time_shape_is_bounded_by_the_declared_output_or_made_constant(tmp_path):
@@ -217,3 +214,17 @@ def test_recursive_function_is_refused(tmp_path):
         Pack(
             tmp_path, with_functions([node("Again", "x", domain="local")], function("Again", calls))
         )
+
+
+def test_reshape_never_takes_a_symbolic_dim_for_the_rest(tmp_path):
+    nodes = [
+        node("Shape", "x", "s"),
+        node("Sub", "s less", "d"),
+        node("Concat", "d rest", "t", axis=0),
+    ]
+    nodes += [node("Reshape", "z t")]
+    inputs = {"x": (F32, ["n"]), "z": (F32, [24])}
+    source = model(nodes, inputs, constants={"less": I64([3]), "rest": I64([-1])})
+    pack = check(tmp_path, source, [sample(5), sample(24)], [sample(9), sample(24)])
+    with pytest.raises(Refused, match="Reshape"):
+        pack.run(sample(2), sample(24))
