@@ -115,6 +115,7 @@ compiler_sources = files(
   'passes/stage_transposes.cpp',
   'passes/use_dots.cpp',
   'passes/use_winograd.cpp',
+  'passes/vectorise_loops.cpp',
   'passes/winograd_matrices.cpp',
   'passes/write_unit.cpp',
 )

@@ -237,6 +237,16 @@ Value* ExprEmitter::emit_load(const Expr& load) {
     return branch(ir_.CreateOrReduce(mask_), read,
                   [&] { return llvm::Constant::getNullValue(arithmetic_.type_of(load.dtype())); });
   }
+  // A masked gather is slow, and needless wherever the lanes that are off lie in the tensor too.
+  const Dim position = position_of(load);
+  if (strip.mask != nullptr && stride_of(position, lane_of(position.vars())) == Dim(2)) {
+    Strip whole = strip;
+    whole.mask = nullptr;
+    const Dim first = position - 2 * lane_of(position.vars());
+    return branch(
+        emit(inside(first, tensor.size() - 2 * (strip.lanes - 1))),
+        [&] { return memory_.load(whole); }, read);
+  }
   if (strip.stride == nullptr || llvm::isa<llvm::Constant>(strip.stride)) return read();
   // A symbolic stride is often 1, as when a dim that might have been broadcast is not.
   Strip dense = strip;

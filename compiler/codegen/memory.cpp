@@ -50,7 +50,7 @@ Value* Memory::load_stored(const Strip& strip) const {
     return ir_.CreateAlignedLoad(arithmetic_.stored_type_of(strip.dtype, lanes), address, align);
   };
   if (strip.lanes == 1) return plain(strip.address, 1);
-  if (strip.mask != nullptr && stride != 2) {
+  if (strip.mask != nullptr) {
     return stride == 1 ? ir_.CreateMaskedLoad(type, strip.address, align, strip.mask, result)
                        : ir_.CreateMaskedGather(type, addresses(strip), align, strip.mask, result);
   }
@@ -65,18 +65,11 @@ Value* Memory::load_stored(const Strip& strip) const {
     return ir_.CreateVectorReverse(plain(address_of(strip, last), strip.lanes));
   if (stride == 2 && strip.used == strip.lanes) {
     // The second vector starts one early, so that it ends on the last lane.
-    const auto half = [&](int start) -> Value* {
-      Value* address = ir_.CreateConstGEP1_32(type->getScalarType(), strip.address,
-                                              static_cast<unsigned>(start));
-      if (strip.mask == nullptr) return plain(address, strip.lanes);
-      Value* mask = shuffle(strip.mask, nullptr, strip.lanes, [&](int i) {
-        return (start + i) % 2 == 0 ? (start + i) / 2 : strip.lanes;
-      });
-      return ir_.CreateMaskedLoad(type, address, align, mask, result);
-    };
-    Value* low = half(0);
-    return shuffle(low, half(last), strip.lanes,
-                   [&](int i) { return 2 * i + (2 * i > last ? 1 : 0); });
+    Value* low = plain(strip.address, strip.lanes);
+    Value* high = plain(
+        ir_.CreateConstGEP1_32(type->getScalarType(), strip.address, static_cast<unsigned>(last)),
+        strip.lanes);
+    return shuffle(low, high, strip.lanes, [&](int i) { return 2 * i + (2 * i > last ? 1 : 0); });
   }
   for (int lane = 0; lane <= last; ++lane)
     result = ir_.CreateInsertElement(result, plain(address_of(strip, lane), 1),

@@ -50,16 +50,23 @@ Tensor ascend_arg_max(const Call& op) {
   return convert(dtype, drop_axes(arg_extreme(Op::maximum, op[0], axis), {axis}));
 }
 
+/// The axes after `axis` are scanned side by side, each line with a total of its own.
 Tensor running(Op combiner, const Tensor& x, int64_t axis, bool exclusive, bool reversed) {
+  const Shape lines = part(x.shape(), axis + 1);
+  const Expr identity = identity_of(combiner, widened(x.dtype()));
   ProcedureBuilder p;
   const Tensor result = p.buffer(x.dtype(), x.shape());
-  p.loop(splice(x.shape(), axis, 1), [&](const Index& line) {
-    const Expr total = p.variable(identity_of(combiner, widened(x.dtype())));
-    p.loop(0, x.dim(axis), [&](const Dim& k) {
-      const Index i = splice(line, axis, reversed ? x.dim(axis) - 1 - k : k);
-      if (exclusive) p.set(result(i), total);
-      p.set(total, binary(combiner, total, x(i)));
-      if (!exclusive) p.set(result(i), total);
+  const Tensor totals = volume(lines) != 1 ? p.buffer(identity.dtype(), lines) : Tensor();
+  const Expr only_total = p.variable(identity);
+  const auto total = [&](const Index& line) { return totals ? totals(line) : only_total; };
+  p.loop(part(x.shape(), 0, axis), [&](const Index& outer) {
+    p.loop(lines, [&](const Index& line) { p.set(total(line), identity); });
+    p.loop(join(x.dim(axis), lines), [&](const Index& k) {
+      const Index line = part(k, 1);
+      const Index i = join(outer, reversed ? x.dim(axis) - 1 - k[0] : k[0], line);
+      if (exclusive) p.set(result(i), total(line));
+      p.set(total(line), binary(combiner, total(line), x(i)));
+      if (!exclusive) p.set(result(i), total(line));
     });
   });
   return p.finish()[0];

@@ -7,6 +7,7 @@
 #include "compiler/passes/lower_reductions.h"
 #include "compiler/passes/pack_operands.h"
 #include "compiler/passes/use_dots.h"
+#include "compiler/passes/vectorise_loops.h"
 #include "compiler/passes/write_unit.h"
 
 namespace kpack {
@@ -127,9 +128,7 @@ Kernel lower_procedure(const Procedure& procedure, const Target& target) {
     }
     return result;
   };
-  kernel.body = lower(Rewriter([](const Expr& x) {
-    return x.is(Op::load) && x->dims.size() > 1 ? tensor_of(x).stored({position_of(x)}) : x;
-  })(procedure.body));
+  kernel.body = lower(vectorise_loops(Rewriter(by_position)(procedure.body), target));
   kernel.find_parameters();
   return kernel;
 }

@@ -14,8 +14,8 @@ namespace {
 constexpr DType word = DType::int32;
 /// A longer sum of bytes might overflow, which a float one must not.
 constexpr int64_t most_float_terms = INT32_MAX / (255 * 255);
-/// A float32 sum of this many is exact, and small enough to be read from its bits.
-constexpr int64_t most_exact_terms = (1 << 22) / (255 * 255);
+/// A float32 sum of this many is exact. One of a quarter as many can be read from its bits.
+constexpr int64_t most_exact_terms = (1 << 24) / (255 * 255);
 
 std::vector<Var> mentioned(std::vector<Var> vars, const Expr& x) {
   std::erase_if(vars, [&](const Var& var) { return !x.mentions(var); });
@@ -148,12 +148,22 @@ class Product {
     });
   }
 
-  /// No dot product helps a depthwise layer. A float multiply-add is one instruction with no
-  /// widening, and is exact on so short a sum.
+  int64_t terms() const { return volume(extents_of(sum_->bound)).range().high; }
+
+  /// Whether it slides a window over too few channels to fill a dot product, as on an image.
+  bool is_shallow() const {
+    std::vector<Var> channels = sum_->bound;
+    std::erase_if(channels, [&](const Var& var) {
+      return std::ranges::count(x_.stored->dims, Dim(var)) == 0;
+    });
+    return channels.size() < sum_->bound.size() && estimate(volume(extents_of(channels))) < 4;
+  }
+
+  /// No dot product helps a depthwise or a shallow layer. A float multiply-add is one instruction
+  /// with no widening, and is exact on so short a sum.
   bool suits_floats(const Target& target) const {
-    return target.has_fma && !target.is_microcontroller && !shares_inputs() &&
-           x_.zero->vars.empty() &&
-           volume(extents_of(sum_->bound)).range().high <= most_exact_terms;
+    return target.has_fma && !target.is_microcontroller && (!shares_inputs() || is_shallow()) &&
+           x_.zero->vars.empty() && terms() <= most_exact_terms;
   }
 
   Expr in_floats(const Expr& bias, NarrowCopies& copies) const {
@@ -163,6 +173,7 @@ class Product {
         copies.of(x_, DType::float32, x_.zero) * weights(Index(vars.begin(), vars.end()));
     const Expr sum = reduce(Op::add, sum_->bound, when(covered_, term, 0));
     if (is_float(sum_.dtype())) return sum * (x_.scale * w_.scale);
+    if (terms() > most_exact_terms / 4) return cast(word, sum) + bias;
     // Adding this leaves an integer in the low bits.
     const Expr shifter = literal(DType::float32, 0x1.8p23);
     return bitcast(word, sum + shifter) - bitcast(word, shifter) + bias;

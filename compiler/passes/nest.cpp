@@ -10,6 +10,8 @@ namespace {
 constexpr size_t max_pieces = 64;
 constexpr int max_splits = 12;
 constexpr int64_t max_cut_divisor = 4;
+/// Of a transposed convolution.
+constexpr int64_t max_cut_stride = 16;
 
 std::vector<Dim> dims_in(const Expr& x) {
   std::vector<Dim> dims;
@@ -155,28 +157,54 @@ Halves cut_at_condition(const Nest& nest) {
   return std::nullopt;
 }
 
-/// Cuts off the remainder of an axis that is divided by a small number, so that the rest can split.
-Halves cut_remainder(const Nest& nest) {
+/// Cuts an axis at the first index atom for which `place` gives a position on it.
+Halves cut_at_atom(const Nest& nest,
+                   const std::function<std::optional<Dim>(const Atom&, const Var&)>& place) {
   Halves halves;
-  for (const Dim& dim : nest.value->has_reduce ? Index() : dims_in(nest.value)) {
+  for (const Dim& dim : dims_in(nest.value)) {
     visit_atoms(dim, [&](const Atom& atom) {
-      const auto axis = std::ranges::find(nest.axes, atom.left.as_atom(), &Var::get);
-      if (halves || atom.kind != Atom::Kind::divide || axis == nest.axes.end() ||
-          !atom.right.is_constant() || atom.right.constant() > max_cut_divisor ||
-          exact_quotient(axis->extent(), atom.right) ||
-          axis->extent().range().high < atom.right.constant())
-        return;
-      const auto i = static_cast<size_t>(axis - nest.axes.begin());
-      const Dim whole = axis->extent() / atom.right * atom.right;
-      halves = {part_of(nest, i, 0, whole), part_of(nest, i, whole, axis->extent())};
+      for (size_t i = 0; i < nest.axes.size() && !halves; ++i) {
+        if (const std::optional<Dim> at = place(atom, nest.axes[i]))
+          halves = {part_of(nest, i, 0, *at), part_of(nest, i, *at, nest.axes[i].extent())};
+      }
     });
   }
   return halves;
 }
 
+/// Cuts off the remainder of an axis that is divided by a small number, so that the rest can split.
+Halves cut_remainder(const Nest& nest) {
+  const int64_t largest = nest.value->has_reduce ? max_cut_stride : max_cut_divisor;
+  return cut_at_atom(nest, [&](const Atom& atom, const Var& axis) -> std::optional<Dim> {
+    const bool divides = atom.kind == Atom::Kind::divide && atom.right.is_constant() &&
+                         atom.left - atom.left.constant() == axis;
+    if (!divides || atom.right.constant() > largest || exact_quotient(axis.extent(), atom.right) ||
+        axis.extent().range().high < atom.right.constant())
+      return std::nullopt;
+    return axis.extent() / atom.right * atom.right;
+  });
+}
+
+/// Cuts the innermost axis where an index turns round or stops, as in padding that mirrors.
+Halves cut_at_turn(const Nest& nest) {
+  return cut_at_atom(nest, [&](const Atom& atom, const Var& axis) -> std::optional<Dim> {
+    const bool turns = atom.kind == Atom::Kind::minimum || atom.kind == Atom::Kind::maximum;
+    if (!turns || nest.value->has_reduce || axis != nest.axes.back() ||
+        !axis.extent().is_constant())
+      return std::nullopt;
+    const Dim gap = atom.left - atom.right;
+    const Dim slope = stride_of(gap, axis).value_or(0);
+    if (slope == 0 || !slope.is_constant() || !(gap - slope * axis).is_constant())
+      return std::nullopt;
+    const int64_t at = -gap.constant() / slope.constant() + 1;
+    return at > 0 && at < axis.extent().constant() ? std::optional(at) : std::nullopt;
+  });
+}
+
 Halves cut(const Nest& nest) {
   Halves halves = cut_at_condition(nest);
-  return halves ? halves : cut_remainder(nest);
+  if (!halves) halves = cut_remainder(nest);
+  return halves ? halves : cut_at_turn(nest);
 }
 
 }  // namespace
@@ -198,6 +226,10 @@ Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
       .stored({flatten({axes.begin(), axes.end()}, shape)});
 }
 
+Expr by_position(const Expr& x) {
+  return x.is(Op::load) && x->dims.size() > 1 ? tensor_of(x).stored({position_of(x)}) : x;
+}
+
 Nest nest_of(const Tensor& tensor) {
   const Compute& compute = *tensor.as<Compute>();
   return {compute.axes, flatten({compute.axes.begin(), compute.axes.end()}, tensor.shape()),
@@ -215,9 +247,7 @@ Tensor with_divided_axes_split(const Tensor& tensor) {
 }
 
 std::vector<Nest> regular_nests(Nest whole) {
-  whole.value = Rewriter([](const Expr& x) {
-    return x.is(Op::load) ? tensor_of(x).stored({position_of(x)}) : x;
-  })(whole.value);
+  whole.value = Rewriter(by_position)(whole.value);
   std::erase_if(whole.axes, [](const Var& axis) { return axis.extent() == 1; });
 
   std::vector<Nest> nests = {whole};

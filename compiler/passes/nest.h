@@ -12,6 +12,9 @@ struct Nest {
   std::vector<Var> outer = {};  ///< Loops around the nest, which it may mention.
 };
 
+/// A rule for a Rewriter: it gives each load a position for its indices.
+Expr by_position(const Expr& x);
+
 /// All of a Compute.
 Nest nest_of(const Tensor& tensor);
 

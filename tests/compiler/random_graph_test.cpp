@@ -55,6 +55,11 @@ void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of
     const RandomModel random(seed);
     CompileOptions options;
     options.targets = {targets[seed % targets.size()]};
+    // With tiny caches, a small graph takes the paths of a large one: bands, chunks and copies.
+    if (seed / targets.size() % 2 == 1) {
+      options.targets[0].l1_bytes = 256;
+      options.targets[0].l2_bytes = 8 << 10;
+    }
     INFO(options.targets[0].name << ", " << random.text());
     CHECK_NOTHROW([&] {
       const std::vector<Array> expected = evaluate_plainly(random);

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from harness import Pack, assert_close, model, node, onnx_runtime, sample
+from numpy_ops import windows
 
 
 @pytest.mark.parametrize(
@@ -121,3 +122,34 @@ def test_group_norm_of_few_channels_a_group_matches(tmp_path):
     constants = {name: sample(*shape) for name, shape in shapes.items()}
     source = model(nodes, {"x": x}, constants=constants, opset=21)
     assert_close(Pack(tmp_path, source).run(x), onnx_runtime(source, x))
+
+
+@pytest.mark.parametrize("width", [37, "n"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64])
+def test_scan_and_scatter_take_their_rows_in_vectors(tmp_path, dtype, width):
+    x, rows = sample(9, 37, dtype=dtype), np.int64([[4], [0], [4], [-1], [4], [2], [3], [0], [7]])
+    nodes = [
+        node("CumSum", "x axis", "sums", reverse=1, exclusive=1),
+        node("ScatterND", "x rows x", "added", reduction="add"),
+    ]
+    inputs = {"x": (dtype, [9, width]), "rows": rows}
+    source = model(nodes, inputs, "sums added", {"axis": np.int64(0)}, opset=18)
+    wide, added = np.float64(x), np.float64(x)
+    np.add.at(added, rows[:, 0], wide)
+    expected = [dtype(wide[::-1].cumsum(0)[::-1] - wide), dtype(added)]
+    assert_close(Pack(tmp_path, source).run(x, rows), expected)
+    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "ir").path.read_text()
+    kernels = [text for text in listing.split("# kernel")[1:] if "check(" in text or "out1" in text]
+    assert len(kernels) == 2 and all("lane(" in text for text in kernels)
+
+
+@pytest.mark.parametrize("side", [3, 7, 9])
+def test_quantised_first_layer_is_exact_at_its_largest_sums(tmp_path, side):
+    x = np.full((1, 3, 20, 20), 255, np.uint8)
+    w = np.stack([np.full((3, side, side), value, np.int8) for value in (-128, 127, -127) * 3])
+    x[0, 1, ::3, ::2] = 254
+    nodes = [node("ConvInteger", "x w _ zero", pads=[1] * 4, strides=[2, 2])]
+    source = model(nodes, {"x": x}, constants={"w": w, "zero": np.int8(127)})
+    taps = np.int64(windows(x, side, 2, 1))
+    expected = np.einsum("nchwij,mcij->nmhw", taps, np.int64(w) - 127)
+    assert_close(Pack(tmp_path, source).run(x), [np.int32(expected)])
