@@ -46,14 +46,12 @@ double scratch_per_row(const Chain& chain) {
 
 /// Whether a band of the stage is one piece of memory, or pieces of at least a cache line.
 bool is_compact(const Stage& stage) {
+    std::vector<Var> axes = axes_of(stage);
+  std::erase_if(axes, [](const Var& axis) { return axis.extent() == 1; });
+  if (std::ranges::equal(stage.cut, std::span(axes).first(stage.cut.size()))) return true;
   double piece = size_of(stage.tensor.dtype());
-  double inside = piece;
-  bool is_whole = true;
-  for (const Var& axis : axes_of(stage)) {
-    is_whole = is_whole && (!is_cut(stage, axis) || inside == piece);
-    inside = is_cut(stage, axis) ? piece : inside * likely(axis.extent());
-  }
-  return is_whole || inside >= cache_line;
+  for (; !is_cut(stage, axes.back()); axes.pop_back()) piece *= likely(axes.back().extent());
+  return piece >= cache_line;
 }
 
 /// Puts the cut axes in the order that the largest producer has them in memory.

@@ -35,7 +35,8 @@ double masks_cost(const Workload& work, const Var& var) {
 
 double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int lanes) {
   // A contraction's tile shares its loads, so what it does only once weighs more than it counts.
-  const double once = Operands(work, axis).is_contraction() ? contraction_sharing : 1;
+  const bool is_contraction = Operands(work, axis).is_contraction();
+  const double once = is_contraction ? contraction_sharing : 1;
   double cost = once * (access_cost(nest.position, axis, lanes) - 1) + 1 +
                 static_cast<double>(work.other_operations + estimate(work.reduced_operations));
   double trips = 1;
@@ -52,12 +53,15 @@ double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int la
     if (can_pack(access, nest)) {
       each = access.load->tensor->is_constant
                  ? 1
-                 : std::min(each, 1 + once * (each + 1) / reuse_of(access, nest));
+                 : std::min(each, (is_contraction ? 1 : 2) + once * (each + 1) / reuse_of(access, nest));
     }
     cost += each * access.trips() / sharing;
     trips = std::max(trips, access.trips());
   }
-  return (cost + masks_cost(work, axis) * trips) / filled_lanes(axis, lanes);
+  // An outer symbolic axis is often a batch, and as often 1.
+  const bool may_be_short = axis != nest.axes.back() && axis.extent().range().low < lanes;
+  return (cost + masks_cost(work, axis) * trips) /
+         (may_be_short ? likely(std::max<int64_t>(axis.extent().range().low, 1)) : filled_lanes(axis, lanes));
 }
 
 /// The cost of a whole reduction along `var`, or with no vectors if that is absent.
