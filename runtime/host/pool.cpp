@@ -7,7 +7,8 @@
 //
 // Between cores that share no cache, moving a short kernel's data costs more than its work. So the
 // pool times how soon a worker answers a launch, now and then since threads migrate, and while that
-// is slow the caller runs short kernels alone.
+// is slow, and kernels are short on average, the caller runs them alone. It does not choose kernel
+// by kernel, since each change of way moves the data too.
 #include <pthread.h>
 #include <sched.h>
 
@@ -32,8 +33,8 @@ constexpr int spins_before_rest = 4096;  // About 100 microseconds.
 constexpr uint32_t launches_per_period = 2048;
 constexpr uint32_t probes_per_period = 32;
 constexpr int64_t near_round_trip_ns = 320;
-constexpr int64_t short_kernel_ns = 40'000;
-constexpr size_t remembered_kernels = 509;
+constexpr int64_t short_kernel_ns = 30'000;
+constexpr int64_t averaged_launches = 256;
 
 int64_t now_ns() {
   timespec now = {};
@@ -63,7 +64,7 @@ struct alignas(cache_line) kpack_pool {
   alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next three.
   uint32_t count = 0;
   uint32_t quick_answers = 0;  ///< To this period's probes.
-  kpack_kernel_fn short_kernels[remembered_kernels] = {};
+  int64_t mean_work_ns = short_kernel_ns;
 
   // The present launch. It is read only by a thread that holds one of its blocks.
   alignas(cache_line) std::atomic<uint32_t> launches{0};
@@ -188,15 +189,13 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
   if (turn < probes_per_period || pool.quick_answers >= probes_per_period / 2)
     return run_together(pool, kernel, args, turn < probes_per_period);
 
-  kpack_kernel_fn& known =
-      pool.short_kernels[reinterpret_cast<uintptr_t>(kernel) % remembered_kernels];
-  const bool is_short = known == kernel;
+  const bool is_alone = pool.mean_work_ns < short_kernel_ns;
   const int64_t start = now_ns();
   const int32_t result =
-      is_short ? run_alone(kernel, *args) : run_together(pool, kernel, args, false);
+      is_alone ? run_alone(kernel, *args) : run_together(pool, kernel, args, false);
   const int64_t work =
-      (now_ns() - start) * (is_short ? 1 : std::min(pool.threads, args->block_dim));
-  if (work < short_kernel_ns || is_short) known = work < short_kernel_ns ? kernel : nullptr;
+      (now_ns() - start) * (is_alone ? 1 : std::min(pool.threads, args->block_dim));
+  pool.mean_work_ns += (work - pool.mean_work_ns) / averaged_launches;
   return result;
 }
 
