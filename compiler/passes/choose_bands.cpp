@@ -46,7 +46,7 @@ double scratch_per_row(const Chain& chain) {
 
 /// Whether a band of the stage is one piece of memory, or pieces of at least a cache line.
 bool is_compact(const Stage& stage) {
-    std::vector<Var> axes = axes_of(stage);
+  std::vector<Var> axes = axes_of(stage);
   std::erase_if(axes, [](const Var& axis) { return axis.extent() == 1; });
   if (std::ranges::equal(stage.cut, std::span(axes).first(stage.cut.size()))) return true;
   double piece = size_of(stage.tensor.dtype());

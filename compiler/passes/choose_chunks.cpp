@@ -37,15 +37,9 @@ class Chunker {
 
   void run(bool transposes) {
     const bool has_rows = operands_.is_contraction() && plan_.row;
-    const bool by_rows =
-        has_rows && tensor_bytes(operands_.vectors[0]) < tensor_bytes(operands_.broadcasts[0]);
-    const bool has_large_panels =
-        plan_.lane && plan_.axes.back().tiles() != 1 &&
-        footprint(operands_.vectors, plan_.lane, estimate(plan_.lane.extent())) >
-            0.5 * likely(target_.l1_bytes);
-    const bool has_many_groups =
-        by_rows && tensor_bytes(operands_.vectors[0]) > 0.75 * likely(target_.l2_bytes);
-    if (has_rows && (has_large_panels || has_many_groups)) {
+    const double weight_bytes = has_rows ? tensor_bytes(operands_.vectors[0]) : 0;
+    const bool by_rows = has_rows && weight_bytes < tensor_bytes(operands_.broadcasts[0]);
+    if (has_rows && needs_panels(by_rows, weight_bytes)) {
       chunk_by_panels(by_rows);
     } else if (transposes && std::min(estimate(plan_.row.extent()), estimate(plan_.lane.extent())) >
                                  transposed_block) {
@@ -61,7 +55,17 @@ class Chunker {
   }
 
  private:
-  /// Weights that outgrow L1 are taken a panel at a time, against as many rows as L2 holds well.
+  /// Otherwise each tile of rows meets all the weights, and is then done with. That suits threads
+  /// best, and is as quick while the weights stay in L2.
+  bool needs_panels(bool by_rows, double weight_bytes) const {
+    const double share_of_l2 = weight_bytes / likely(target_.l2_bytes);
+    if (by_rows && (share_of_l2 < 0.25 || share_of_l2 > 0.75)) return share_of_l2 > 0.75;
+    return plan_.axes.back().tiles() != 1 &&
+           footprint(operands_.vectors, plan_.lane, estimate(plan_.lane.extent())) >
+               0.5 * likely(target_.l1_bytes);
+  }
+
+  /// The weights are taken a panel at a time, against as many rows as L2 holds well.
   void chunk_by_panels(bool by_rows) {
     const double tile_bytes = footprint(operands_.broadcasts, plan_.row, plan_.rows);
     const double half_the_rows = 0.6 * tile_bytes * tiles_sharing_weights();

@@ -53,7 +53,8 @@ double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int la
     if (can_pack(access, nest)) {
       each = access.load->tensor->is_constant
                  ? 1
-                 : std::min(each, (is_contraction ? 1 : 2) + once * (each + 1) / reuse_of(access, nest));
+                 : std::min(each,
+                            (is_contraction ? 1 : 2) + once * (each + 1) / reuse_of(access, nest));
     }
     cost += each * access.trips() / sharing;
     trips = std::max(trips, access.trips());
@@ -61,7 +62,8 @@ double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int la
   // An outer symbolic axis is often a batch, and as often 1.
   const bool may_be_short = axis != nest.axes.back() && axis.extent().range().low < lanes;
   return (cost + masks_cost(work, axis) * trips) /
-         (may_be_short ? likely(std::max<int64_t>(axis.extent().range().low, 1)) : filled_lanes(axis, lanes));
+         (may_be_short ? likely(std::max<int64_t>(axis.extent().range().low, 1))
+                       : filled_lanes(axis, lanes));
 }
 
 /// The cost of a whole reduction along `var`, or with no vectors if that is absent.

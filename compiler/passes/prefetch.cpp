@@ -34,6 +34,19 @@ Expr first_weights(const Stmt& loop) {
 
 }  // namespace
 
+Block prefetch_outputs(const std::vector<Assignment>& tile, const Dim& ahead) {
+  Block block;
+  FingerprintSet lines;
+  for (const auto& [target, value] : tile) {
+    const Var lane = lane_of(target->vars);
+    const Dim first = lane ? substitute(position_of(target), lane, 0) : position_of(target);
+    const int64_t offset = first.constant() * size_of(target.dtype()) / cache_line;
+    if (lines.insert((first - first.constant() + offset).fingerprint()).second)
+      block.push_back(prefetch(tensor_of(target).stored({first + ahead})));
+  }
+  return block;
+}
+
 void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share) {
   for (Stmt& stmt : tile) {
     if (stmt.kind != Stmt::Kind::loop || has_loop(stmt.body)) {

@@ -15,4 +15,9 @@ struct RowShare {
 /// kept busy all the while, and not just for the first tile to read each panel.
 void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share);
 
+/// Fetches the lines that a tile would write, were it `ahead` elements further on. Stores finish in
+/// order, so by themselves they wait for few lines at a time, above all those that another core
+/// has.
+Block prefetch_outputs(const std::vector<Assignment>& tile, const Dim& ahead);
+
 }  // namespace kpack

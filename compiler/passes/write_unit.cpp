@@ -102,9 +102,18 @@ class NestWriter {
         }
       }
     }
-    Block block = lower_tile(std::move(tile), target_);
+    Block block;
+    if (prefetches_outputs())
+      block = prefetch_outputs(tile, stride_of(nest_.position, plan_.row).value_or(0) * plan_.rows);
+    append(block, lower_tile(std::move(tile), target_));
     if (plan_.prefetching_rows != 0) add_prefetches(block, std::ssize(rows));
     return block;
+  }
+
+  bool prefetches_outputs() const {
+    return !target_.is_microcontroller && plan_.row && nest_.value->has_reduce &&
+           output_.as<Scratch>() == nullptr &&
+           likely(output_.size()) * size_of(output_.dtype()) > likely(target_.l2_bytes / 8);
   }
 
   void add_prefetches(Block& tile, int64_t rows) const {

@@ -56,6 +56,12 @@ def test_product_prefetches_large_weights(tmp_path, rows):
     assert "prefetch" in listing.read_text()
 
 
+def test_product_claims_the_lines_of_a_large_result(tmp_path):
+    source = model([node("MatMul", "x w")], {"x": sample(999, 16)}, constants={"w": sample(16, 48)})
+    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "asm").path
+    assert "prefetchw" in listing.read_text()
+
+
 def test_residual_block_overwrites_its_shortcut(tmp_path):
     x = sample(64, 32)
     nodes = [

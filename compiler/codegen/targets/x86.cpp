@@ -15,7 +15,7 @@ Target with_vnni(Target target, uint64_t feature, const std::string& llvm_featur
   target.name += "+vnni";
   target.summary = "the same with dot products of bytes";
   target.features |= feature;
-  target.llvm_features = llvm_feature;
+  target.llvm_features += "," + llvm_feature;
   use_x86_integers(target, true);
   return target;
 }
@@ -34,6 +34,8 @@ std::vector<Target> x86_targets() {
   v3.name = v3.llvm_cpu = "x86-64-v3";
   v3.summary = "x86-64 with AVX2 and FMA";
   v3.features |= KPACK_FEATURE_X86_V3;
+  // Of processors at this level only Haswell does not list PREFETCHW, and it runs it as a no-op.
+  v3.llvm_features = "+prfchw";
   v3.vector_bytes = 32;
   v3.has_fma = true;
   v3.converts_float16 = true;
