@@ -48,6 +48,8 @@ Block prefetch_outputs(const std::vector<Assignment>& tile, const Dim& ahead) {
 }
 
 void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share) {
+  // It may be the only row, and then streams its weights, which the processor foresees by itself.
+  if (share.count == 1 && !share.total.is_constant()) return;
   for (Stmt& stmt : tile) {
     if (stmt.kind != Stmt::Kind::loop || has_loop(stmt.body)) {
       prefetch_next_panel(stmt.body, panel_elements, share);
@@ -60,8 +62,7 @@ void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& sh
     const Dim ahead = panel + panel_elements +
                       share.first % share.total * (panel_elements / share.total) +
                       part_of(position - panel, share);
-    // Where the rows are symbolic, one tile may be all of them. A tiny one alone streams its
-    // weights, which the processor foresees by itself.
+    // Where the rows are symbolic, one tile may be all of them.
     const int64_t rows =
         share.total.is_constant() ? share.total.constant() : std::max<int64_t>(share.count, 3);
     const int64_t step = estimate(stride_of(position, stmt.var).value_or(0)) * share.count / rows;
