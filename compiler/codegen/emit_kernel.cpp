@@ -166,7 +166,8 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
     }
   }
   for (const Tensor& scratch : kernel.scratch) {
-    const int64_t bytes = scratch.size().range().high * size_of(scratch.dtype());
+    int64_t bytes = size_of(scratch.dtype());
+    for (const Dim& extent : scratch.shape()) bytes *= extent.range().high;
     llvm::AllocaInst* memory =
         ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), static_cast<uint64_t>(bytes)));
     memory->setAlignment(llvm::Align(cache_line));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/expand_math.h"
+#include "compiler/codegen/interleave.h"
 #include "compiler/ir/rewrite.h"
 
 namespace kpack {
@@ -244,7 +245,7 @@ Value* ExprEmitter::emit_load(const Expr& load) {
     whole.mask = nullptr;
     const Dim first = position - 2 * lane_of(position.vars());
     return branch(
-        emit(inside(first, tensor.size() - 2 * (strip.lanes - 1))),
+        emit(inside(first, tensor.size() - 2 * Dim(strip.lanes - 1))),
         [&] { return memory_.load(whole); }, read);
   }
   if (strip.stride == nullptr || llvm::isa<llvm::Constant>(strip.stride)) return read();
@@ -394,7 +395,13 @@ void ExprEmitter::prefetch(const Expr& load) {
 void ExprEmitter::write(const std::vector<Assignment>& assignments) {
   if (assignments.size() > 1) load_transposed(assignments);
   std::vector<Value*> scalar_sums;
-  for (const auto& [target, value] : assignments) {
+  for (size_t i = 0; const auto& [target, value] : assignments) {
+    if (i++ % interleaved_values == 0) {
+      const auto rest = std::span(assignments).subspan(i - 1);
+      for (const Expr& part :
+           interleave(rest.first(std::min(rest.size(), interleaved_values)), target_))
+        emit(part);
+    }
     Value* result = emit(value);
     if (target_.vector_bytes == 0 && adds_dot(value)) scalar_sums.push_back(result);
     if (const Tensor tensor = tensor_of(target); tensor.as<Local>() != nullptr) {

@@ -33,37 +33,43 @@ double masks_cost(const Workload& work, const Var& var) {
                          work.conditions, [&](const Dim& c) { return c.mentions(var); }));
 }
 
-double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int lanes) {
-  // A contraction's tile shares its loads, so what it does only once weighs more than it counts.
-  const bool is_contraction = Operands(work, axis).is_contraction();
-  const double once = is_contraction ? contraction_sharing : 1;
-  double cost = once * (access_cost(nest.position, axis, lanes) - 1) + 1 +
-                static_cast<double>(work.other_operations + estimate(work.reduced_operations));
-  double trips = 1;
+/// A contraction's tile shares its loads, so what it does only once weighs more than it counts.
+double weight_of_once(const Workload& work, const Var& axis) {
+  return Operands(work, axis).is_contraction() ? contraction_sharing : 1;
+}
+
+double load_cost(const Access& access, const Nest& nest, const Workload& work, const Var& axis,
+                 int lanes) {
+  const double direct = access_cost(access.position, axis, lanes);
+  if (can_pack(access, nest)) {
+    if (access.load->tensor->is_constant) return 1;
+    const double once = weight_of_once(work, axis);
+    // Outside a contraction, no other row of the tile uses the packed vector.
+    return std::min(direct, (once > 1 ? 1 : 2) + once * (direct + 1) / reuse_of(access, nest));
+  }
   const double sharing =
       points(nest.axes, [&](const Var& other) { return is_spanned(other, work); });
+  const bool is_transposed = std::ranges::any_of(nest.axes, [&](const Var& row) {
+    return estimate(row.extent()) >= lanes && stride_of(access.position, row) == Dim(1);
+  });
+  const bool takes_shuffles =
+      is_transposed && work.reductions.empty() && sharing == 1 && stride_of(access.position, axis);
+  return takes_shuffles ? std::min(direct, shuffles_cost) : direct / sharing;
+}
+
+double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int lanes) {
+  double cost = weight_of_once(work, axis) * (access_cost(nest.position, axis, lanes) - 1) + 1 +
+                likely(work.reduced_operations + work.other_operations);
+  double trips = 1;
   for (const Access& access : work.accesses) {
-    double each = access_cost(access.position, axis, lanes);
-    const bool is_transposed =
-        work.reductions.empty() && std::ranges::any_of(nest.axes, [&](const Var& row) {
-          return estimate(row.extent()) >= lanes && stride_of(access.position, row) == Dim(1);
-        });
-    if (is_transposed && sharing == 1 && stride_of(access.position, axis))
-      each = std::min(each, shuffles_cost);
-    if (can_pack(access, nest)) {
-      each = access.load->tensor->is_constant
-                 ? 1
-                 : std::min(each,
-                            (is_contraction ? 1 : 2) + once * (each + 1) / reuse_of(access, nest));
-    }
-    cost += each * access.trips() / sharing;
+    cost += load_cost(access, nest, work, axis, lanes) * access.trips();
     trips = std::max(trips, access.trips());
   }
+  cost += masks_cost(work, axis) * trips;
   // An outer symbolic axis is often a batch, and as often 1.
-  const bool may_be_short = axis != nest.axes.back() && axis.extent().range().low < lanes;
-  return (cost + masks_cost(work, axis) * trips) /
-         (may_be_short ? likely(std::max<int64_t>(axis.extent().range().low, 1))
-                       : filled_lanes(axis, lanes));
+  const int64_t shortest = std::max<int64_t>(axis.extent().range().low, 1);
+  return cost / (axis != nest.axes.back() && shortest < lanes ? likely(shortest)
+                                                              : filled_lanes(axis, lanes));
 }
 
 /// The cost of a whole reduction along `var`, or with no vectors if that is absent.

@@ -1,6 +1,5 @@
 // A chain grows backwards from its result, for as long as it can still be cut into good bands.
-// Every tensor is tried as a result, and the chains that keep the most out of memory are taken
-// first.
+// Every tensor is tried as a result, and the chains that keep most out of memory are taken first.
 #include "compiler/passes/find_chains.h"
 
 #include "compiler/ir/rewrite.h"

@@ -187,7 +187,7 @@ class Scheduler {
   Tile elementwise_tile() const {
     if (!plan_.unrolled.empty()) return {};
     if (!plan_.row)
-      return {1, (work_.other_operations > 12 ? 2 : 4) / (target_.is_microcontroller ? 2 : 1)};
+      return {1, !target_.is_microcontroller ? 4 : work_.other_operations > 12 ? 1 : 2};
     // A transpose writes whole cache lines.
     return {plan_.lanes,
             target_.is_microcontroller ? 1 : std::max(cache_line / target_.vector_bytes, 1)};

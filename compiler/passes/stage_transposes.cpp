@@ -63,14 +63,16 @@ class Stager {
     if (operand->is_constant || reads < likely(operand.size())) return {};
     if (access.position.mentions(lane))
       return step_of(access.position, lane) > 2 && !can_pack(access, nest) ? lane : Var();
-    const auto conflicts = std::ranges::find_if(access.loops, [&](const Var& loop) {
+    const auto slow = std::ranges::find_if(access.loops, [&](const Var& loop) {
       const int64_t step = step_of(access.position, loop) * size_of(operand.dtype());
-      return estimate(loop.extent()) >= long_loop && step > 0 && step % conflicting_stride == 0;
+      // A dot product takes neighbouring elements.
+      const bool suffers = step % conflicting_stride == 0 || size_of(operand.dtype()) < 4;
+      return estimate(loop.extent()) >= long_loop && step > 0 && suffers;
     });
     const bool has_long_run = std::ranges::any_of(access.loops, [&](const Var& loop) {
       return estimate(loop.extent()) >= long_loop && step_of(access.position, loop) == 1;
     });
-    return conflicts != access.loops.end() && !has_long_run ? *conflicts : Var();
+    return slow != access.loops.end() && !has_long_run ? *slow : Var();
   }
 
   Tensor with_operands_staged(const Tensor& tensor, const Var& lane) {

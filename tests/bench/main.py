@@ -7,6 +7,7 @@ import sys
 
 import costs
 import firmware
+import layers
 import models
 import single_ops
 import whole_models
@@ -19,6 +20,7 @@ SECTIONS = {
     "compiling": costs.compiling,
     "peaks": single_ops.peaks,
     "matmul": single_ops.matmul,
+    "layers": layers.layers,
     "dynamic": whole_models.dynamic,
     "launch": single_ops.launch,
     "kop": single_ops.op_language,
