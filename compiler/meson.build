@@ -5,6 +5,7 @@ compiler_sources = files(
   'codegen/emit_kernel.cpp',
   'codegen/expand_math.cpp',
   'codegen/expr_emitter.cpp',
+  'codegen/expr_emitter_dims.cpp',
   'codegen/interleave.cpp',
   'codegen/memory.cpp',
   'codegen/target.cpp',
