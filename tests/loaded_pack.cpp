@@ -1,17 +1,15 @@
 #include "tests/loaded_pack.h"
 
 #include <llvm/Analysis/VectorUtils.h>
-
-#include "compiler/codegen/targets/instructions.h"
-
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
-namespace kpack::test {
+#include "compiler/codegen/targets/instructions.h"
 
+namespace kpack::test {
 namespace {
 
 void succeed(const std::function<kpack_status(kpack_error*)>& call) {

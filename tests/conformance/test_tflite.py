@@ -312,7 +312,7 @@ def ones(dtype, values, scale=1, **options):
         ),
     ],
 )
-def test_rounding_is_as_worked_out_by_hand(tmp_path, op, inputs, output, options, settings):
+def test_rounding_follows_the_documented_rule(tmp_path, op, inputs, output, options, settings):
     path = write_model(tmp_path / "op.tflite", op, inputs, [output], options, **settings)
     assert_close(Pack(tmp_path, path).run(inputs[0].values), [output.values])
     np.save(tmp_path / "x.npy", inputs[0].values)
