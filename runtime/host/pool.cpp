@@ -30,7 +30,8 @@ constexpr size_t cache_line = 64;
 constexpr uint32_t max_threads = 1024;
 constexpr int spins_before_rest = 4096;  // About 100 microseconds.
 
-constexpr uint32_t launches_per_period = 2048;
+constexpr uint32_t shortest_period = 2048;  // In launches. It grows while the answers stay slow.
+constexpr uint32_t longest_period = 16384;
 constexpr uint32_t probes_per_period = 32;
 constexpr int64_t near_round_trip_ns = 320;
 constexpr int64_t short_kernel_ns = 30'000;
@@ -61,8 +62,9 @@ struct alignas(cache_line) kpack_pool {
   kpack_executor executor{};
   uint32_t threads = 1;
 
-  alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next three.
-  uint32_t count = 0;
+  alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next four.
+  uint32_t period = shortest_period;
+  uint32_t turn = 0;
   uint32_t quick_answers = 0;  ///< To this period's probes.
   int64_t mean_work_ns = short_kernel_ns;
 
@@ -184,10 +186,13 @@ int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kerne
 
 int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
                             const kpack_kernel_args* args) {
-  const uint32_t turn = pool.count++ % launches_per_period;
-  if (turn == 0) pool.quick_answers = 0;
-  if (turn < probes_per_period || pool.quick_answers >= probes_per_period / 2)
-    return run_together(pool, kernel, args, turn < probes_per_period);
+  const bool is_near = pool.quick_answers >= probes_per_period / 2;
+  if (pool.turn == pool.period) {
+    pool.period = is_near ? shortest_period : std::min(2 * pool.period, longest_period);
+    pool.turn = pool.quick_answers = 0;
+  }
+  const bool probes = pool.turn++ < probes_per_period;
+  if (probes || is_near) return run_together(pool, kernel, args, probes);
 
   const bool is_alone = pool.mean_work_ns < short_kernel_ns;
   const int64_t start = now_ns();
