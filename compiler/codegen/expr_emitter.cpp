@@ -321,10 +321,10 @@ void ExprEmitter::load_transposed(const std::vector<Assignment>& assignments) {
 
 void ExprEmitter::prefetch(const Expr& load) {
   Value* address = strip_of(load, false).address;
-  // Weights for reading and results for writing, into the second level of the data cache.
-  ir_.CreateIntrinsic(
-      llvm::Intrinsic::prefetch, {address->getType()},
-      {address, ir_.getInt32(load->tensor->is_constant ? 0 : 1), ir_.getInt32(2), ir_.getInt32(1)});
+  // Results for writing and all else for reading, into the second level of the data cache.
+  ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {address->getType()},
+                      {address, ir_.getInt32(tensor_of(load) == kernel_.outputs[0] ? 1 : 0),
+                       ir_.getInt32(2), ir_.getInt32(1)});
 }
 
 void ExprEmitter::write(const std::vector<Assignment>& assignments) {

@@ -47,6 +47,20 @@ Block prefetch_outputs(const std::vector<Assignment>& tile, const Dim& ahead) {
   return block;
 }
 
+void prefetch_next_rows(Block& tile, const Tensor& inputs, int64_t rows, int64_t row_elements) {
+  for (Stmt& loop : tile) {
+    if (loop.kind != Stmt::Kind::loop || has_loop(loop.body)) continue;
+    Expr first;
+    visit(loop.body, [&](const Expr& x) {
+      if (!first.defined() && x.is(Op::load) && tensor_of(x) == inputs) first = x;
+    });
+    const Dim step = first.defined() ? stride_of(position_of(first), loop.var).value_or(0) : 0;
+    if (step == 0) continue;
+    const Dim ahead = rows * row_elements + (rows - 1) * step * loop.var;
+    loop.body.push_back(prefetch(inputs.stored({position_of(first) + ahead})));
+  }
+}
+
 void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share) {
   // It may be the only row, and then streams its weights, which the processor foresees by itself.
   if (share.count == 1 && !share.total.is_constant()) return;

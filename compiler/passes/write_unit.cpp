@@ -106,7 +106,8 @@ class NestWriter {
     if (prefetches_outputs())
       block = prefetch_outputs(tile, stride_of(nest_.position, plan_.row).value_or(0) * plan_.rows);
     append(block, lower_tile(std::move(tile), target_));
-    if (plan_.prefetching_rows != 0) add_prefetches(block, std::ssize(rows));
+    if (plan_.prefetching_rows != 0) add_weight_prefetches(block, std::ssize(rows));
+    add_input_prefetches(block, std::ssize(rows));
     return block;
   }
 
@@ -116,7 +117,22 @@ class NestWriter {
            likely(output_.size()) * size_of(output_.dtype()) > likely(target_.l2_bytes / 8);
   }
 
-  void add_prefetches(Block& tile, int64_t rows) const {
+  /// For a plain product whose inputs outgrow the cache, and whose weights do not.
+  void add_input_prefetches(Block& tile, int64_t rows) const {
+    const Workload work(nest_);
+    const Operands operands(work, plan_.lane);
+    if (target_.is_microcontroller || !plan_.row || !operands.is_contraction()) return;
+    const Access& inputs = *operands.broadcasts[0];
+    const auto bytes = [](const Access* access) {
+      return estimate(tensor_of(access->load).size()) * size_of(access->load.dtype());
+    };
+    const Dim row_elements = static_cast<int64_t>(inputs.trips()) * inputs.depth;
+    if (inputs.loops.size() == 1 && stride_of(inputs.position, plan_.row) == row_elements &&
+        bytes(&inputs) > 2 * target_.l2_bytes && bytes(operands.vectors[0]) < target_.l2_bytes / 2)
+      prefetch_next_rows(tile, tensor_of(inputs.load), rows, row_elements.constant());
+  }
+
+  void add_weight_prefetches(Block& tile, int64_t rows) const {
     const Workload work(nest_);
     const auto weights = std::ranges::find_if(work.accesses, [&](const Access& access) {
       return access.is_reduced() && access.position.mentions(plan_.lane);

@@ -56,10 +56,12 @@ def test_product_prefetches_large_weights(tmp_path, rows):
     assert "prefetch" in listing.read_text()
 
 
-def test_product_claims_the_lines_of_a_large_result(tmp_path):
-    source = model([node("MatMul", "x w")], {"x": sample(999, 16)}, constants={"w": sample(16, 48)})
-    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "asm").path
-    assert "prefetchw" in listing.read_text()
+def test_tall_product_fetches_its_next_rows_and_claims_those_of_its_result(tmp_path):
+    x, w = sample(4999, 70), sample(70, 48)
+    source = model([node("MatMul", "x w")], {"x": x}, constants={"w": w})
+    assert_close(Pack(tmp_path, source).run(x, flags=["--threads", 2]), [x @ w])
+    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "asm").path.read_text()
+    assert "prefetchw" in listing and "prefetcht1" in listing
 
 
 def test_residual_block_overwrites_its_shortcut(tmp_path):
