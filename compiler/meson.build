@@ -101,6 +101,7 @@ compiler_sources = files(
   'passes/fold_scales.cpp',
   'passes/fuse.cpp',
   'passes/in_place.cpp',
+  'passes/inline_loop.cpp',
   'passes/lower_kernel.cpp',
   'passes/lower_reductions.cpp',
   'passes/narrow_products.cpp',

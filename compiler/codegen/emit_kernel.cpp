@@ -166,10 +166,8 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
     }
   }
   for (const Tensor& scratch : kernel.scratch) {
-    int64_t bytes = size_of(scratch.dtype());
-    for (const Dim& extent : scratch.shape()) bytes *= extent.range().high;
-    llvm::AllocaInst* memory =
-        ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), static_cast<uint64_t>(bytes)));
+    const auto bytes = static_cast<uint64_t>(most_bytes(scratch));
+    llvm::AllocaInst* memory = ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), bytes));
     memory->setAlignment(llvm::Align(cache_line));
     exprs.bind(scratch, memory);
   }

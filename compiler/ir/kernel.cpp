@@ -45,4 +45,10 @@ std::string Kernel::text() const {
   return text + printer.print(body, 1);
 }
 
+int64_t most_bytes(const Tensor& scratch) {
+  int64_t bytes = size_of(scratch.dtype());
+  for (const Dim& extent : scratch.shape()) bytes *= extent.range().high;
+  return bytes;
+}
+
 }  // namespace kpack

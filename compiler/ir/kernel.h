@@ -27,4 +27,7 @@ struct Kernel {
   std::string text() const;
 };
 
+/// Of scratch memory, at the upper ends of symbolic dims.
+int64_t most_bytes(const Tensor& scratch);
+
 }  // namespace kpack

@@ -14,20 +14,27 @@ class Cell {
         hidden_(std::move(hidden)),
         activations_(std::move(activations)) {}
 
-  /// `count` gates' worth of a row of values.
-  Tensor gates(const Tensor& x, int64_t first, int64_t count = 1) const {
-    return slice(x, x.rank() - 1, hidden_ * first, hidden_ * count);
-  }
-
-  /// x times the transposed weights of some gates, from input 1 (W) or 2 (R).
+  /// [..., gate, unit]: x times the transposed weights of some gates, from input 1 (W) or 2 (R).
+  /// With an axis of their own for the gates, all of a step can be cut by units.
   Tensor project(const Tensor& x, size_t input, int64_t first, int64_t count) const {
-    return matmul(x, gates(swap_last_axes(pick(op[input], 0, direction)), first, count));
+    const Tensor weights = gates(op[input], first, count);
+    const int64_t last = x.rank() - 1;
+    return compute(x.dtype(), splice(x.shape(), last, Shape{count, hidden_}), [&](const Index& i) {
+      return sum_over({x.dim(last)}, [&](const Index& k) {
+        return x(part(i, 0, last), k) * weights(part(i, last), k);
+      });
+    });
   }
 
   /// Gates past those of W are R's.
   Tensor bias(int64_t first, int64_t count) const {
-    return op.has(3) ? widen(gates(pick(op[3], 0, direction), first, count))
-                     : fill(widened(op[0].dtype()), {}, 0);
+    return op.has(3) ? gates(op[3], first, count) : fill(widened(op[0].dtype()), {}, 0);
+  }
+
+  /// [gate, unit, ...] from a parameter of [direction, gate * unit, ...].
+  Tensor gates(const Tensor& parameter, int64_t first, int64_t count) const {
+    const Tensor some = slice(pick(parameter, 0, direction), 0, hidden_ * first, hidden_ * count);
+    return widen(reshape(some, splice(some.shape(), 0, Shape{count, hidden_})));
   }
 
   Tensor activate(size_t which, const Tensor& x, bool clips = true) const {
@@ -51,11 +58,13 @@ Tensor complement(const Tensor& x) {
   return map(x, [](const Expr& v) { return 1 - v; });
 }
 
+Tensor gate(const Tensor& sums, int64_t which) { return pick(sums, 1, which); }
+
 /// `x` is the step's projected input with its bias; the state is the hidden one, then the cell's.
 using Step = Tensors (*)(const Cell& cell, const Tensor& x, const Tensors& state);
 
 Tensors rnn_step(const Cell& cell, const Tensor& x, const Tensors& state) {
-  return {cell.activate(0, cell.project(state[0], 2, 0, 1) + cell.bias(1, 1) + x)};
+  return {cell.activate(0, gate(cell.project(state[0], 2, 0, 1) + cell.bias(1, 1) + x, 0))};
 }
 
 Tensors gru_step(const Cell& cell, const Tensor& x, const Tensors& state) {
@@ -63,25 +72,24 @@ Tensors gru_step(const Cell& cell, const Tensor& x, const Tensors& state) {
   const bool resets_after = cell.op.flag("linear_before_reset");
   const int64_t count = resets_after ? 3 : 2;
   const Tensor recurrent = cell.project(h, 2, 0, count) + cell.bias(3, count);
-  const Tensor update = cell.activate(0, cell.gates(x, 0) + cell.gates(recurrent, 0));
-  const Tensor reset = cell.activate(0, cell.gates(x, 1) + cell.gates(recurrent, 1));
-  const Tensor memory = resets_after ? reset * cell.gates(recurrent, 2)
-                                     : cell.project(reset * h, 2, 2, 1) + cell.bias(5, 1);
-  return {complement(update) * cell.activate(1, cell.gates(x, 2) + memory) + update * h};
+  const Tensor update = cell.activate(0, gate(x, 0) + gate(recurrent, 0));
+  const Tensor reset = cell.activate(0, gate(x, 1) + gate(recurrent, 1));
+  const Tensor memory = resets_after ? reset * gate(recurrent, 2)
+                                     : gate(cell.project(reset * h, 2, 2, 1) + cell.bias(5, 1), 0);
+  return {complement(update) * cell.activate(1, gate(x, 2) + memory) + update * h};
 }
 
 Tensors lstm_step(const Cell& cell, const Tensor& x, const Tensors& state) {
   const Tensor sums = cell.project(state[0], 2, 0, 4) + cell.bias(4, 4) + x;
-  const auto gate = [&](int64_t which, const Tensor& memory) {
-    const Tensor sum = cell.gates(sums, which);
+  const auto opening = [&](int64_t which, const Tensor& memory) {
+    const Tensor sum = gate(sums, which);
     return cell.activate(
-        0, cell.op.has(7) ? sum + memory * cell.gates(pick(cell.op[7], 0, cell.direction), which)
-                          : sum);
+        0, cell.op.has(7) ? sum + memory * pick(cell.gates(cell.op[7], which, 1), 0, 0) : sum);
   };
-  const Tensor input = gate(0, state[1]);
-  const Tensor forget = cell.op.flag("input_forget") ? complement(input) : gate(2, state[1]);
-  const Tensor memory = forget * state[1] + input * cell.activate(1, cell.gates(sums, 3));
-  return {gate(1, memory) * cell.activate(2, memory, false), memory};
+  const Tensor input = opening(0, state[1]);
+  const Tensor forget = cell.op.flag("input_forget") ? complement(input) : opening(2, state[1]);
+  const Tensor memory = forget * state[1] + input * cell.activate(1, gate(sums, 3));
+  return {opening(1, memory) * cell.activate(2, memory, false), memory};
 }
 
 struct Layer {

@@ -5,25 +5,29 @@
 
 namespace kpack {
 
-/// A stage's work on one band, and where it goes: scratch memory, or for the last stage `result`.
+/// A stage's work on one band, and where it goes: scratch memory, or an output of the kernel.
 struct BandNest {
   Nest nest;
   Tensor output;
 };
 
-/// Bands of one size, side by side along the last cut axis. `Nest::outer` says which band it is.
+/// Bands of one size, side by side along each cut. `Nest::outer` says which of them it is.
 struct BandRun {
-  Dim first;
-  Dim count;
+  Index first;
+  Shape counts;
   std::vector<BandNest> stages;
 };
 
 struct Bands {
-  Shape counts;  ///< Along each cut axis; {1} if there is none.
+  Shape counts;  ///< Along each cut.
   std::vector<BandRun> runs;
 };
 
-/// Restates a chain for its whole bands, and for the shorter one that may follow them.
-Bands band_nests(const Chain& chain, const Tensor& result);
+/// The shape of one of the stage's bands, where the result's has `steps` along the cuts.
+Shape band_shape(const Stage& stage, const Shape& steps);
+
+/// Restates a chain for its whole bands, and for the shorter ones that may follow them. `outputs`
+/// stand for `chain.stored()`.
+Bands band_nests(const Chain& chain, const std::vector<Tensor>& outputs);
 
 }  // namespace kpack

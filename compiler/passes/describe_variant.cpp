@@ -151,6 +151,8 @@ class VariantWriter {
       if (const Var lane = lane_of(x->vars)) vars.add(lane.high().vars());
       if (x.is(Op::load)) vars.add(x->tensor->dims);
     });
+    if (!kernel.body.empty() && kernel.body[0].var)
+      vars.remove(kernel.body[0].var);  // Its own trips.
     for (const Var& var : vars.list()) {
       if (var->kind != Atom::Kind::index) kernel.dim_slots.emplace_back(var, program_.slot_of(var));
     }

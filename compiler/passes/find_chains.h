@@ -8,10 +8,10 @@
 
 namespace kpack {
 
-/// Finds the Computes that `fuse` could not merge, but that work on the same rows: the steps of a
-/// softmax or a norm, attention, a depthwise layer and the product after it. Gives each chain by
-/// its result. The tensors in `kept` stay whole.
-std::map<Tensor, Chain> find_chains(const Graph& graph, std::set<Tensor> kept,
+/// Finds the Computes that `fuse` could not merge, but that work on the same rows or channels: the
+/// steps of a softmax or a norm, attention, a depthwise layer and a product, a recurrent cell.
+/// Gives each chain by every tensor that it stores. Those in `apart` can only end one.
+std::map<Tensor, Chain> find_chains(const Graph& graph, std::set<Tensor> apart,
                                     const Target& target);
 
 }  // namespace kpack

@@ -36,16 +36,30 @@ Dim blocks_for(const Dim& cycles, const Dim& units) {
   return max(min(worthwhile, max_block_dim) / 2 * 2, 1);
 }
 
+/// A loop whose variable is known only to be below `units`, which keeps its body's indices plain.
+Block over_units(const Dim& units, const Dim& begin, const Dim& end,
+                 const std::function<Block(const Dim&)>& body) {
+  Block block(1);
+  Stmt& loop = block[0];
+  loop.kind = Stmt::Kind::loop;
+  loop.var = Var::index(units);
+  loop.begin = begin;
+  loop.end = end;
+  loop.body = body(loop.var);
+  return block;
+}
+
 /// Builds a kernel from units of work that its blocks share out.
 class KernelWriter {
  public:
-  explicit KernelWriter(const Tensor& result) {
-    kernel_.outputs = {placeholder(result.dtype(), result.shape())};
+  KernelWriter(const std::vector<Tensor>& results, Dim trip) : trip_(std::move(trip)) {
+    for (const Tensor& result : results)
+      kernel_.outputs.push_back(placeholder(result.dtype(), result.shape()));
     kernel_.block_count = Var(Atom::Kind::index, "", 1, INT32_MAX);
     kernel_.block_index = Var::index(INT32_MAX);
   }
 
-  const Tensor& output() const { return kernel_.outputs[0]; }
+  const std::vector<Tensor>& outputs() const { return kernel_.outputs; }
 
   void add_cost(const Schedule& plan, const Dim& times) {
     kernel_.operations = kernel_.operations + plan.operations * times;
@@ -59,12 +73,14 @@ class KernelWriter {
       return;
     }
     const auto share = [&](const Dim& block) { return block * units / kernel_.block_count; };
-    Stmt& loop = kernel_.body.emplace_back();
-    loop.kind = Stmt::Kind::loop;
-    loop.var = Var::index(units);
-    loop.begin = share(kernel_.block_index);
-    loop.end = share(kernel_.block_index + 1);
-    loop.body = body(loop.var);
+    const Dim begin = share(kernel_.block_index);
+    const Dim end = share(kernel_.block_index + 1);
+    append(kernel_.body, over_units(units, begin, end, [&](const Dim& unit) {
+             if (trip_ == 0) return body(unit);
+             // Every other trip of a loop goes backwards, from the weights still in the cache.
+             const Dim turned = unit + trip_ % 2 * (begin + end - 1 - 2 * unit);
+             return over_units(units, turned, turned + 1, body);
+           }));
   }
 
   Kernel finish() {
@@ -75,6 +91,7 @@ class KernelWriter {
   }
 
  private:
+  Dim trip_;
   Kernel kernel_;
   Dim cycles_;
   Dim most_units_;
@@ -82,9 +99,9 @@ class KernelWriter {
 
 }  // namespace
 
-Kernel lower_compute(const Tensor& tensor, const Target& target) {
-  KernelWriter out(tensor);
-  for (const ScheduledNest& part : scheduled(nest_of(tensor), out.output(), target)) {
+Kernel lower_compute(const Tensor& tensor, const Dim& trip, const Target& target) {
+  KernelWriter out({tensor}, trip);
+  for (const ScheduledNest& part : scheduled(nest_of(tensor), out.outputs()[0], target)) {
     out.add_cost(part.plan, 1);
     out.add_units(volume(part.plan.chunks()),
                   [&](const Dim& unit) { return write_unit(part, {}, unit, target); });
@@ -92,23 +109,23 @@ Kernel lower_compute(const Tensor& tensor, const Target& target) {
   return out.finish();
 }
 
-Kernel lower_chain(const Chain& chain, const Target& target) {
-  KernelWriter out(chain.stages.back().tensor);
-  const Bands bands = band_nests(chain, out.output());
+Kernel lower_chain(const Chain& chain, const Dim& trip, const Target& target) {
+  KernelWriter out(chain.stored(), trip);
+  const Bands bands = band_nests(chain, out.outputs());
   out.add_units(volume(bands.counts), [&](const Dim& unit) {
     Block block;
     for (const BandRun& run : bands.runs) {
-      Index band = unflatten(unit, bands.counts);
-      band.back() = band.back() - run.first;
+      Index band = bands.counts.empty() ? Index() : unflatten(unit, bands.counts);
+      for (size_t i = 0; i < band.size(); ++i) band[i] = band[i] - run.first[i];
       Block stages;
       for (const auto& [nest, output] : run.stages) {
         for (const ScheduledNest& part : scheduled(nest, output, target)) {
-          out.add_cost(part.plan, volume(splice(bands.counts, std::ssize(band) - 1, run.count)));
+          out.add_cost(part.plan, volume(run.counts));
           append(stages, loop(0, volume(part.plan.chunks()),
                               [&](const Dim& i) { return write_unit(part, band, i, target); }));
         }
       }
-      append(block, branch(inside(band.back(), run.count), std::move(stages)));
+      append(block, branch(inside(band, run.counts), std::move(stages)));
     }
     return block;
   });

@@ -7,6 +7,7 @@
 #include "compiler/passes/find_chains.h"
 #include "compiler/passes/fuse.h"
 #include "compiler/passes/in_place.h"
+#include "compiler/passes/inline_loop.h"
 #include "compiler/passes/lower_kernel.h"
 #include "packer/tbe_import.h"
 
@@ -93,8 +94,9 @@ class PlanWriter {
 /// Sequences one graph: an entry, the side of a branch or the body of a loop.
 class Sequencer {
  public:
-  Sequencer(PlanWriter& out, const Graph& graph, const std::vector<size_t>& inputs)
+  Sequencer(PlanWriter& out, const Graph& graph, const std::vector<size_t>& inputs, Dim trip = 0)
       : out_(out),
+        trip_(std::move(trip)),
         graph_(graph),
         guards_(graph.guards),
         chains_(find_chains(graph, out.keeps_branches ? branch_ends(graph) : std::set<Tensor>(),
@@ -207,22 +209,31 @@ class Sequencer {
 
   void run(const Tensor& tensor) {
     const bool is_chained = chains_.contains(tensor);
-    const Chain chain = is_chained ? chains_.at(tensor) : Chain{{{tensor, {}}}};
-    Kernel kernel =
-        is_chained ? lower_chain(chain, out_.target) : lower_compute(tensor, out_.target);
+    const Chain chain = is_chained ? chains_.at(tensor) : Chain{{{tensor, {}, tensor}}};
+    Kernel kernel = is_chained ? lower_chain(chain, trip_, out_.target)
+                               : lower_compute(tensor, trip_, out_.target);
     std::vector<size_t> reads = buffers_of(kernel.inputs);
-    for (const Stage& stage : chain.stages) {
-      for (const Tensor& operand : stage.tensor->operands) ++reads_done_[value_of(operand)];
+    // A packed copy is not in the graph, and reads on behalf of the kernel that asked for it.
+    if (uses_[value_of(tensor)] > 0) {
+      for (const Stage& stage : chain.stages) {
+        for (const Tensor& operand : stage.tensor->operands) ++reads_done_[value_of(operand)];
+      }
     }
-    const Value value = value_of(tensor);
-    if (const Tensor spent = wanted_.contains(value) ? Tensor() : spent_operand(chain, kernel)) {
-      kernel.body = in_place(kernel, spent);
-      done_[value] = out_.add(tensor, out_.arena());
-      out_.plan.buffers.back().whole = out_.plan.whole_of(buffer_of(spent));
-    } else {
-      allocate(value, tensor);
+    const std::vector<Tensor> results = chain.stored();
+    std::vector<size_t> writes;
+    for (const Tensor& result : results) {
+      const Value value = value_of(result);
+      const bool is_free = result == results[0] && !wanted_.contains(value);
+      if (const Tensor spent = is_free ? spent_operand(chain, kernel) : Tensor()) {
+        kernel.body = in_place(kernel, spent);
+        done_[value] = out_.add(result, out_.arena());
+        out_.plan.buffers.back().whole = out_.plan.whole_of(buffer_of(spent));
+      } else {
+        allocate(value, result);
+      }
+      writes.push_back(done_[value]);
     }
-    out_.launch(std::move(kernel), name_of(chain), std::move(reads), {done_[value]});
+    out_.launch(std::move(kernel), name_of(chain), std::move(reads), std::move(writes));
   }
 
   /// An operand in the arena that nothing else will read, and that the kernel may overwrite.
@@ -310,15 +321,22 @@ class Sequencer {
 
     // The counter's own bounds hold only inside the loop, so it is counted in a twin.
     const Var count(Atom::Kind::late, "", 0, Interval::infinity);
-    out_.start_phase();
+    const size_t start = out_.start_phase();
     out_.phase().assignments.emplace_back(count, 0);
     const size_t test = out_.start_phase();
     out_.phase().condition = clamp(loop.trips - count, 0, 1) * loop.proceed;
-    out_.start_phase();
+    const size_t body = out_.start_phase();
     out_.phase().assignments = {{loop.counter, count}, {count, count + 1}};
     out_.reported.insert(loop.counter.get());
-    Sequencer(out_, loop.body, inputs).run(outputs);
+    Sequencer(out_, loop.body, inputs, loop.counter).run(outputs);
     for (size_t i = 0; i < loop.carried; ++i) out_.copy(inputs[i], outputs[i]);
+    if (body + 1 == out_.plan.phases.size() && out_.phase().guards.empty()) {
+      if (auto whole = inline_loop(loop, out_.phase().tasks, out_.plan, out_.target)) {
+        out_.plan.phases.resize(start);
+        out_.phase().tasks.push_back(*std::move(whole));
+        return;
+      }
+    }
     out_.phase().next = test;
     const size_t after = out_.start_phase();
     out_.plan.phases[test].otherwise = after;
@@ -330,6 +348,7 @@ class Sequencer {
   }
 
   PlanWriter& out_;
+  Dim trip_;  ///< Of the loop whose body this is.
   const Graph& graph_;
   std::vector<Guard> guards_;  ///< Not yet placed.
   std::map<Tensor, Chain> chains_;

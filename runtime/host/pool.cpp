@@ -9,6 +9,9 @@
 // pool times how soon a worker answers a launch, now and then since threads migrate, and while that
 // is slow, and kernels are short on average, the caller runs them alone. It does not choose kernel
 // by kernel, since each change of way moves the data too.
+//
+// A kernel that is launched again at once, as a recurrent cell is, has each share taken in the
+// opposite order. It then starts with the weights that the cache still holds.
 #include <pthread.h>
 #include <sched.h>
 
@@ -62,15 +65,18 @@ struct alignas(cache_line) kpack_pool {
   kpack_executor executor{};
   uint32_t threads = 1;
 
-  alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next four.
+  alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next six.
   uint32_t period = shortest_period;
   uint32_t turn = 0;
   uint32_t quick_answers = 0;  ///< To this period's probes.
   int64_t mean_work_ns = short_kernel_ns;
+  kpack_kernel_fn last_kernel = nullptr;
+  bool turns_back = false;
 
   // The present launch. It is read only by a thread that holds one of its blocks.
   alignas(cache_line) std::atomic<uint32_t> launches{0};
   std::atomic<bool> is_probe{false};
+  bool is_backwards = false;
   kpack_kernel_fn kernel = nullptr;
   kpack_kernel_args args{};
 
@@ -97,13 +103,19 @@ bool claim(Lane& lane, uint32_t& block) {
   return true;
 }
 
+uint64_t share_start(const kpack_pool& pool, uint64_t lane) {
+  return pool.args.block_dim * lane / pool.threads;
+}
+
 void drain(kpack_pool& pool, uint32_t own_lane) {
   uint32_t finished = 0;
   for (uint32_t i = 0; i < pool.threads; ++i) {
-    Lane& lane = pool.lanes()[(own_lane + i) % pool.threads];
-    for (uint32_t block = 0; claim(lane, block); ++finished) {
+    const uint32_t lane = (own_lane + i) % pool.threads;
+    for (uint32_t block = 0; claim(pool.lanes()[lane], block); ++finished) {
       kpack_kernel_args args = pool.args;
-      args.block_index = block;
+      args.block_index = pool.is_backwards
+                             ? share_start(pool, lane) + share_start(pool, lane + 1) - 1 - block
+                             : block;
       if (const int32_t result = pool.kernel(&args); result != 0) pool.result = result;
     }
   }
@@ -144,9 +156,10 @@ void* work(void* own_lane) {
   }
 }
 
-int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args) {
+int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args, bool is_backwards) {
   int32_t result = 0;
-  for (args.block_index = 0; args.block_index < args.block_dim && result == 0; ++args.block_index) {
+  for (uint32_t i = 0; i < args.block_dim && result == 0; ++i) {
+    args.block_index = is_backwards ? args.block_dim - 1 - i : i;
     result = kernel(&args);
   }
   return result;
@@ -161,12 +174,12 @@ int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kerne
                      bool probes) {
   pool.kernel = kernel;
   pool.args = *args;
+  pool.is_backwards = pool.turns_back;
   pool.result.store(0, std::memory_order_relaxed);
   pool.unfinished.store(args->block_dim, std::memory_order_relaxed);
   for (uint64_t i = 0; i < pool.threads; ++i) {
-    const uint64_t first = args->block_dim * i / pool.threads;
-    const uint64_t end = args->block_dim * (i + 1) / pool.threads;
-    pool.lanes()[i].blocks.store(end << 32 | first, std::memory_order_release);
+    pool.lanes()[i].blocks.store(share_start(pool, i + 1) << 32 | share_start(pool, i),
+                                 std::memory_order_release);
   }
   pool.is_probe.store(probes, std::memory_order_relaxed);
   const int64_t deadline = probes ? now_ns() + near_round_trip_ns : 0;
@@ -196,8 +209,8 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
 
   const bool is_alone = pool.mean_work_ns < short_kernel_ns;
   const int64_t start = now_ns();
-  const int32_t result =
-      is_alone ? run_alone(kernel, *args) : run_together(pool, kernel, args, false);
+  const int32_t result = is_alone ? run_alone(kernel, *args, pool.turns_back)
+                                  : run_together(pool, kernel, args, false);
   const int64_t work =
       (now_ns() - start) * (is_alone ? 1 : std::min(pool.threads, args->block_dim));
   pool.mean_work_ns += (work - pool.mean_work_ns) / averaged_launches;
@@ -206,10 +219,12 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
 
 int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args) {
   auto& pool = *static_cast<kpack_pool*>(self);
-  if (args->block_dim <= 1 || pool.threads == 1 ||
-      pool.busy.exchange(true, std::memory_order_acquire))
-    return run_alone(kernel, *args);
-  const int32_t result = run_the_quicker_way(pool, kernel, args);
+  if (args->block_dim <= 1 || pool.busy.exchange(true, std::memory_order_acquire))
+    return run_alone(kernel, *args, false);
+  pool.turns_back = kernel == pool.last_kernel && !pool.turns_back;
+  pool.last_kernel = kernel;
+  const int32_t result = pool.threads == 1 ? run_alone(kernel, *args, pool.turns_back)
+                                           : run_the_quicker_way(pool, kernel, args);
   pool.busy.store(false, std::memory_order_release);
   return result;
 }

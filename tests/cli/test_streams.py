@@ -2,7 +2,17 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import BUILD, Pack, assert_close, described, model, node, sample, single_op
+from harness import (
+    BUILD,
+    Pack,
+    assert_close,
+    described,
+    model,
+    node,
+    onnx_runtime,
+    sample,
+    single_op,
+)
 
 X = sample(8, 8)
 
@@ -46,7 +56,8 @@ def test_random_graph_is_clean_under_thread_sanitizer(tmp_path, seed):
         op = random.choice(["MatMul", "Sub", "Max", "Softmax"])
         nodes.append(node(op, f"t{a}" if op == "Softmax" else f"t{a} t{b}", f"t{i}"))
     source = model(nodes, {"t0": x}, "t21 t22 t23 t24")
-    expected = Pack(tmp_path, source).run(x)
+    expected = onnx_runtime(source, x)
+    assert_close(Pack(tmp_path, source).run(x), expected)
     pack = Pack(tmp_path, source, "--streams", 2 + seed % 3)
     assert_close(pack.run(x), expected)
     done = subprocess.run(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Pack, assert_close, model, node, onnx_runtime, runnable_targets, sample
+from harness import Pack, assert_close, kpack, model, node, onnx_runtime, runnable_targets, sample
 
 TARGETS = [*runnable_targets(), "aarch64", "rv64gcv"]
 
@@ -82,7 +82,8 @@ def test_decomposed_layer_norm_is_one_kernel(tmp_path, rows):
 def test_depthwise_layer_runs_inside_the_product_after_it(tmp_path, target, batch, size, stride):
     nodes = [
         node("Conv", "x expand", "wide"),
-        node("Conv", "wide taps", "mixed", group=40, pads=[1] * 4, strides=[stride] * 2),
+        node("MaxPool", "wide", "pooled", kernel_shape=[3, 3], pads=[1] * 4),
+        node("Conv", "pooled taps", "mixed", group=40, pads=[1] * 4, strides=[stride] * 2),
         node("Relu", "mixed", "active"),
         node("Conv", "active project", "narrow"),
         node("MaxPool", "narrow", kernel_shape=[3, 3]),
@@ -99,3 +100,80 @@ def test_stage_that_is_an_output_is_still_stored(tmp_path):
     nodes = [node("Softmax", "x", "weights"), node("MatMul", "weights w")]
     source = model(nodes, {"x": sample(500, 40)}, "weights y", {"w": sample(40, 24)})
     check(tmp_path, source, TARGETS[0], [sample(500, 40)])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("size", "channels", "window"),
+    [
+        ((112, 96), 48, node("Conv", "wide taps", "mixed", group=48, pads=[1] * 4, strides=[2, 2])),
+        (
+            (131, 67),
+            40,
+            node("Conv", "wide taps", "mixed", group=40, pads=[0, 1] * 2, strides=[3, 2]),
+        ),
+        ((101, 90), 48, node("MaxPool", "wide", "mixed", kernel_shape=[3, 3], strides=[2, 2])),
+        (("h", 96), 48, node("Conv", "wide taps", "mixed", group=48, pads=[1] * 4, strides=[2, 2])),
+    ],
+    ids=["depthwise", "remainders", "pool", "symbolic"],
+)
+def test_window_runs_inside_the_product_before_it(tmp_path, target, size, channels, window):
+    nodes = [node("Conv", "x expand", "wide"), window, node("Conv", "mixed project")]
+    shapes = {
+        "expand": (channels, 4, 1, 1),
+        "taps": (channels, 1, 3, 3),
+        "project": (16, channels, 1, 1),
+    }
+    constants = {name: sample(*shape) for name, shape in shapes.items()}
+    source = model(nodes, {"x": (np.float32, [1, 4, *size])}, constants=constants)
+    heights, flags = ([1, 2, 41, 200], ["--dim", "h=1..200"]) if "h" in size else (size[:1], [])
+    inputs = [[sample(1, 4, height, size[1])] for height in heights]
+    variant = check(tmp_path, source, target, *inputs, flags=flags)
+    assert variant["arena_bytes"] < heights[-1] * size[1] * channels * 4
+
+
+def recurrent(op, steps, batch, hidden, has_lengths=False, **attributes):
+    gates = {"LSTM": 4, "GRU": 3}[op]
+    ways = 2 if attributes.get("direction") == "bidirectional" else 1
+    constants = {
+        "w": sample(ways, gates * hidden, 10) / 3,
+        "r": sample(ways, gates * hidden, hidden, seed=1) / np.float32(hidden**0.5),
+        "b": sample(ways, 2 * gates * hidden),
+    }
+    inputs = {"x": (np.float32, [steps, batch, 10])}
+    if has_lengths:
+        inputs["lengths"] = (np.int32, [batch])
+    outputs = "y h c" if op == "LSTM" else "y h"
+    operands = "x w r b lengths" if has_lengths else "x w r b"
+    cell = node(op, operands, outputs, hidden_size=hidden, **attributes)
+    return model([cell], inputs, outputs, constants)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 20), (1, 256), (3, 100), (8, 96)])
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+def test_recurrent_cell_never_stores_its_gates(tmp_path, target, op, batch, hidden):
+    attributes = {"linear_before_reset": 1} if op == "GRU" else {}
+    source = recurrent(op, 5, batch, hidden, **attributes)
+    variant = check(tmp_path, source, target, [sample(5, batch, 10)])
+    gate_bytes = batch * hidden * 4 * {"LSTM": 4, "GRU": 3}[op]
+    assert all(gate_bytes not in kernel["output_sizes"] for kernel in variant["kernels"])
+
+
+@pytest.mark.parametrize("hidden", [24, 160])
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+def test_recurrent_cells_take_any_lengths(tmp_path, op, hidden):
+    source = recurrent(op, "t", "n", hidden, has_lengths=True, direction="bidirectional")
+    inputs = [[sample(t, n, 10), np.int32(np.arange(n) % t + 1)] for t, n in [(1, 1), (6, 29)]]
+    check(tmp_path, source, TARGETS[0], *inputs)
+
+
+def test_light_loop_is_one_launch(tmp_path):
+    inputs = [[sample(steps, 2, 10)] for steps in (1, 2, 77)]
+    check(tmp_path, recurrent("GRU", "t", 2, 16), TARGETS[0], *inputs)
+    assert "phase" not in kpack("inspect", tmp_path / "test.kpack", "--tasks")
+
+
+def test_long_attention_never_stores_its_scores(tmp_path):
+    variant = check(tmp_path, attention(1500), TARGETS[0], attention_inputs(1500))
+    assert variant["arena_bytes"] < 1500 * 1500 * 4

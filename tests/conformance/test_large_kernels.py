@@ -161,3 +161,16 @@ def test_quantised_first_layer_is_exact_at_its_largest_sums(tmp_path, side):
     taps = np.int64(windows(x, side, 2, 1))
     expected = np.einsum("nchwij,mcij->nmhw", taps, np.int64(w) - 127)
     assert_close(Pack(tmp_path, source).run(x), [np.int32(expected)])
+
+
+def test_operand_that_a_product_packs_is_not_overwritten_before_its_last_reader(tmp_path):
+    nodes = [
+        node("Softmax", "x", "shared"),
+        node("MatMul", "x shared", "product"),
+        node("Max", "shared product", "larger"),
+        node("MatMul", "larger larger", "first"),
+        node("Sub", "first shared", "y"),
+    ]
+    x = sample(96, 96)
+    source = model(nodes, {"x": x}, "y product")
+    assert_close(Pack(tmp_path, source).run(x), onnx_runtime(source, x))

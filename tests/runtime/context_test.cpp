@@ -126,7 +126,7 @@ TEST_CASE("no kernel uses more stack than its variant states") {
     struct Gauge {
       [[gnu::noinline]] static int32_t run(void* self, kpack_kernel_fn kernel,
                                            const kpack_kernel_args* args) {
-        constexpr size_t depth = 1 << 17;
+        constexpr size_t depth = 1 << 19;
         volatile char* top = nullptr;
         __asm__ volatile("mov %%rsp, %0" : "=r"(top));
         for (size_t i = 1; i <= depth; ++i) *(top - i) = 0x5a;
