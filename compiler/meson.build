@@ -6,6 +6,7 @@ compiler_sources = files(
   'codegen/expand_math.cpp',
   'codegen/expr_emitter.cpp',
   'codegen/expr_emitter_dims.cpp',
+  'codegen/hide_invariants.cpp',
   'codegen/interleave.cpp',
   'codegen/memory.cpp',
   'codegen/target.cpp',

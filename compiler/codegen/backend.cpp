@@ -13,6 +13,7 @@
 
 #include "compiler/codegen/embedded.h"
 #include "compiler/codegen/emit_kernel.h"
+#include "compiler/codegen/hide_invariants.h"
 
 namespace kpack {
 namespace {
@@ -131,6 +132,7 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error(text.str().str());
   optimise(module, *machine);
+  if (!target.is_microcontroller) hide_invariants(*module.getFunction(symbol));
   if (form == CodeForm::llvm_ir) {
     module.print(stream, nullptr);
     code.bytes = text.str();

@@ -45,7 +45,7 @@ std::vector<Target> x86_targets() {
   v4.summary = "x86-64 with AVX-512";
   v4.features |= KPACK_FEATURE_X86_V4;
   v4.vector_bytes = 64;
-  v4.vector_registers = 32;
+  v4.vector_registers = 30;  // Of 32. Given a tile that needs them all, LLVM may spill it whole.
   v4.has_lane_masks = true;
   v4.l2_bytes = 1 << 20;
   for (Target* target : {&v2, &v3, &v4}) use_x86_integers(*target, false);
