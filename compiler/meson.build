@@ -91,6 +91,7 @@ compiler_sources = files(
   'passes/accesses.cpp',
   'passes/assign_streams.cpp',
   'passes/band_nests.cpp',
+  'passes/cache_hints.cpp',
   'passes/choose_bands.cpp',
   'passes/choose_chunks.cpp',
   'passes/choose_lanes.cpp',

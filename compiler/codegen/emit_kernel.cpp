@@ -18,7 +18,8 @@ class BodyEmitter {
     for (const Stmt& stmt : block) {
       exprs_.start_statement();
       if (stmt.kind == Stmt::Kind::write) {
-        exprs_.write(stmt.assignments);
+        exprs_.write(stmt.assignments, stmt.bypasses_cache);
+        needs_fence_ |= stmt.bypasses_cache;
       } else if (stmt.kind == Stmt::Kind::loop) {
         emit_loop(stmt);
       } else if (stmt.kind == Stmt::Kind::prefetch) {
@@ -27,6 +28,12 @@ class BodyEmitter {
         emit_conditional(stmt);
       }
     }
+  }
+
+  /// Stores that bypass the cache are in no order with those that tell of the kernel's end.
+  void finish() {
+    if (needs_fence_) ir_.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
+    ir_.CreateRet(exprs_.status());
   }
 
  private:
@@ -71,6 +78,7 @@ class BodyEmitter {
 
   llvm::IRBuilder<>& ir_;
   ExprEmitter& exprs_;
+  bool needs_fence_ = false;
 };
 
 llvm::Function* start_function(const std::vector<llvm::Type*>& parameters, const std::string& name,
@@ -172,8 +180,9 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
     exprs.bind(scratch, memory);
   }
   for (const Var& var : vars) exprs.bind(var, body->getArg(next++));
-  BodyEmitter(ir, exprs).emit(kernel.body);
-  ir.CreateRet(exprs.status());
+  BodyEmitter statements(ir, exprs);
+  statements.emit(kernel.body);
+  statements.finish();
 }
 
 }  // namespace kpack

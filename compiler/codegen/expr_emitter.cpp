@@ -327,7 +327,21 @@ void ExprEmitter::prefetch(const Expr& load) {
                        ir_.getInt32(2), ir_.getInt32(1)});
 }
 
-void ExprEmitter::write(const std::vector<Assignment>& assignments) {
+/// The caller's own buffers need not start on a line.
+void ExprEmitter::write_uncached(const Expr& target, Value* value) {
+  Value* start = ir_.CreatePtrToInt(addresses_.at(tensor_of(target)), ir_.getInt64Ty());
+  const auto store = [&](bool bypasses_cache) {
+    Strip strip = strip_of(target, false);
+    strip.bypasses_cache = bypasses_cache;
+    memory_.store(strip, value);
+    return value;
+  };
+  branch(
+      ir_.CreateIsNull(ir_.CreateAnd(start, cache_line - 1)), [&] { return store(true); },
+      [&] { return store(false); });
+}
+
+void ExprEmitter::write(const std::vector<Assignment>& assignments, bool bypasses_cache) {
   if (assignments.size() > 1) load_transposed(assignments);
   std::vector<Value*> scalar_sums;
   for (size_t i = 0; const auto& [target, value] : assignments) {
@@ -341,6 +355,8 @@ void ExprEmitter::write(const std::vector<Assignment>& assignments) {
     if (target_.vector_bytes == 0 && adds_dot(value)) scalar_sums.push_back(result);
     if (const Tensor tensor = tensor_of(target); tensor.as<Local>() != nullptr) {
       write_register(tensor, result);
+    } else if (bypasses_cache) {
+      write_uncached(target, result);
     } else {
       memory_.store(strip_of(target, false), result);
     }

@@ -23,7 +23,7 @@ class ExprEmitter {
   llvm::Value* emit(const Expr& x);
   /// As wide as a pointer, or a vector of i32 where the range allows.
   llvm::Value* emit(const Dim& dim);
-  void write(const std::vector<Assignment>& assignments);
+  void write(const std::vector<Assignment>& assignments, bool bypasses_cache);
   void prefetch(const Expr& load);
 
   /// What the kernel should return.
@@ -45,6 +45,7 @@ class ExprEmitter {
   Strip strip_of(const Expr& load, bool may_overread);
   llvm::Value* register_of(const Tensor& local);
   llvm::Value* read_register(const Tensor& local);
+  void write_uncached(const Expr& target, llvm::Value* value);
   void write_register(const Tensor& local, llvm::Value* value);
   /// The lanes that `lane` counts and that the enclosing `when`s let through; null for all.
   llvm::Value* live_lanes(const Var& lane);

@@ -92,6 +92,10 @@ void Memory::store(const Strip& strip, Value* value) const {
     ir_.CreateMaskedStore(value, strip.address, align, strip.mask);
   } else if (strip.mask != nullptr) {
     ir_.CreateMaskedScatter(value, addresses(strip), align, strip.mask);
+  } else if (strip.bypasses_cache && contiguous && strip.used == strip.lanes) {
+    llvm::Metadata* yes = llvm::ConstantAsMetadata::get(ir_.getInt32(1));
+    ir_.CreateAlignedStore(value, strip.address, llvm::Align(align.value() * strip.lanes))
+        ->setMetadata(llvm::LLVMContext::MD_nontemporal, llvm::MDNode::get(ir_.getContext(), yes));
   } else if (strip.lanes == 1 || (contiguous && strip.used == strip.lanes)) {
     ir_.CreateAlignedStore(value, strip.address, align);
   } else if (contiguous) {

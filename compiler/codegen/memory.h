@@ -14,6 +14,7 @@ struct Strip {
   llvm::Value* stride = nullptr;   ///< In elements.
   int used = 1;                    ///< The leading lanes that exist.
   llvm::Value* mask = nullptr;     ///< If set, it alone says which lanes exist.
+  bool bypasses_cache = false;     ///< For the store of a whole vector, aligned to its size.
 };
 
 /// Vector loads and stores, each in the cheapest form that its strip allows.

@@ -59,7 +59,8 @@ struct Target {
   int vector_registers = 16;
   int float_registers = 0;  ///< For a tile of scalar float32, if it has an FPU of its own.
   bool has_fma = false;
-  bool has_lane_masks = false;  ///< Masked loads and stores cost no more than plain ones.
+  bool has_lane_masks = false;    ///< Masked loads and stores cost no more than plain ones.
+  bool can_bypass_cache = false;  ///< It can store a line without reading it first.
   bool converts_float16 = false;
 
   Dot dot;

@@ -118,7 +118,8 @@ std::string Printer::print_write(const Stmt& stmt, const std::string& indent) {
     const std::string right = print(value);
     for (const std::string& definition : definitions_) text += indent + definition + "\n";
     definitions_.clear();
-    text += fmt::format("{}{} = {}\n", indent, left, right);
+    text +=
+        fmt::format("{}{}{} = {}\n", indent, stmt.bypasses_cache ? "uncached " : "", left, right);
   }
   uses_.clear();
   shared_.clear();

@@ -189,6 +189,7 @@ Block Rewriter::operator()(const Block& block) {
     copy.kind = stmt.kind;
     for (const auto& [target, value] : stmt.assignments)
       copy.assignments.push_back({(*this)(target), (*this)(value)});
+    copy.bypasses_cache = stmt.bypasses_cache;
     copy.var = stmt.var;
     copy.begin = (*this)(stmt.begin);
     copy.end = (*this)(stmt.end);

@@ -25,6 +25,8 @@ struct Stmt {
 
   Kind kind = Kind::write;
   std::vector<Assignment> assignments;
+  /// It writes whole lines, if its tensor starts on one, and they need not stay in the cache.
+  bool bypasses_cache = false;
   Var var;
   Dim begin;
   Dim end;

@@ -8,7 +8,7 @@
 namespace kpack {
 namespace {
 
-constexpr int64_t transposed_block = 256;
+constexpr int64_t square_side = 128;
 constexpr int64_t max_prefetching_tiles = 8;
 
 /// Bytes that the given loads touch over `span` steps of an axis and their own reductions.
@@ -42,7 +42,7 @@ class Chunker {
     if (has_rows && needs_panels(by_rows, weight_bytes)) {
       chunk_by_panels(by_rows);
     } else if (transposes && std::min(estimate(plan_.row.extent()), estimate(plan_.lane.extent())) >
-                                 transposed_block) {
+                                 2 * square_side) {
       chunk_into_squares();
     } else {
       if (by_rows) move_groups_inside_rows();
@@ -97,13 +97,12 @@ class Chunker {
     return tiles;
   }
 
-  /// Both sides of a large transpose then stay within few pages, and its loads run on in memory.
+  /// Both sides of a large transpose then stay within few pages.
   void chunk_into_squares() {
     for (TiledAxis& axis : plan_.axes) axis.chunk = 1;
-    TiledAxis& rows = plan_.axes[plan_.axes.size() - 2];
-    rows.chunk = transposed_block / plan_.rows;
-    plan_.axes.back().chunk = transposed_block / plan_.panel;
-    std::swap(rows, plan_.axes.back());
+    plan_.axes[plan_.axes.size() - 2].chunk = square_side / plan_.rows;
+    plan_.axes.back().chunk = square_side / plan_.panel;
+    plan_.square_side = square_side;
   }
 
   /// Threads then divide the rows, as they do in the kernels around this one, and each finds its

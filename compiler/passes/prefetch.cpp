@@ -34,15 +34,29 @@ Expr first_weights(const Stmt& loop) {
 
 }  // namespace
 
-Block prefetch_outputs(const std::vector<Assignment>& tile, const Dim& ahead) {
+Block prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead) {
   Block block;
   FingerprintSet lines;
-  for (const auto& [target, value] : tile) {
-    const Var lane = lane_of(target->vars);
-    const Dim first = lane ? substitute(position_of(target), lane, 0) : position_of(target);
-    const int64_t offset = first.constant() * size_of(target.dtype()) / cache_line;
+  for (const Expr& load : loads) {
+    const Var lane = lane_of(load->vars);
+    const Dim first = lane ? substitute(position_of(load), lane, 0) : position_of(load);
+    const int64_t offset = first.constant() * size_of(load.dtype()) / cache_line;
     if (lines.insert((first - first.constant() + offset).fingerprint()).second)
-      block.push_back(prefetch(tensor_of(target).stored({first + ahead})));
+      block.push_back(prefetch(tensor_of(load).stored({first + ahead})));
+  }
+  return block;
+}
+
+Block prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows) {
+  const Dim position = position_of(load);
+  if (position.reads_data() || !position.mentions(a) || !position.mentions(b)) return {};
+  const auto [across, along] = stride_of(position, a) == Dim(1) ? std::pair(b, a) : std::pair(a, b);
+  Block block;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    for (int64_t i = 0; i < rows.total.constant(); i += cache_line / size_of(load.dtype())) {
+      const Dim start = Rewriter().replace(across, rows.first + row).replace(along, i)(position);
+      block.push_back(prefetch(tensor_of(load).stored({start})));
+    }
   }
   return block;
 }

@@ -4,7 +4,7 @@
 
 namespace kpack {
 
-/// A tile's place among the rows that read one panel of weights in turn.
+/// A tile's part of some rows, such as those that read one panel of weights in turn.
 struct RowShare {
   Dim first;
   int64_t count;
@@ -20,9 +20,10 @@ void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& sh
 /// side.
 void prefetch_next_rows(Block& tile, const Tensor& inputs, int64_t rows, int64_t row_elements);
 
-/// Fetches the lines that a tile would write, were it `ahead` elements further on. Stores finish in
-/// order, so by themselves they wait for few lines at a time, above all those that another core
-/// has.
-Block prefetch_outputs(const std::vector<Assignment>& tile, const Dim& ahead);
+/// Fetches some rows of a square, as they run in memory. The square is `load` over `a` and `b`.
+Block prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows);
+
+/// Fetches the lines that hold these vectors, were they `ahead` elements further on.
+Block prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead);
 
 }  // namespace kpack

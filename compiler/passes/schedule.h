@@ -38,6 +38,7 @@ struct Schedule {
   std::vector<Var> unrolled;  ///< Short axes that a tile spans whole, to share its loads.
   /// Rows that read one panel of weights in turn, and can meanwhile fetch the next; or 0.
   Dim prefetching_rows;
+  int64_t square_side = 0;  ///< Of a unit, in a large transpose.
   /// Conditions that hold throughout an interior run.
   std::vector<Dim> border_conditions;
   Dim operations;

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/cache_hints.h"
 #include "compiler/passes/lower_reductions.h"
-#include "compiler/passes/prefetch.h"
 
 namespace kpack {
 namespace {
@@ -16,6 +16,7 @@ class NestWriter {
         plan_(plan),
         target_(target),
         output_(std::move(output)),
+        hints_(nest, plan, output_, target),
         interior_value_(nest.value) {
     Rewriter inside;
     for (const Dim& condition : plan.border_conditions)
@@ -25,7 +26,12 @@ class NestWriter {
 
   Block write_unit(const Index& outer, const Dim& unit) {
     outer_ = outer;
-    unit_ = unflatten(unit, plan_.chunks());
+    // A square's tiles follow the output through memory, and the squares follow the input.
+    const auto turned = [&](Index index) {
+      if (plan_.square_side > 0) std::swap(index[index.size() - 2], index.back());
+      return index;
+    };
+    unit_ = turned(unflatten(unit, turned(plan_.chunks())));
     return write_axis(0);
   }
 
@@ -102,49 +108,11 @@ class NestWriter {
         }
       }
     }
-    Block block;
-    if (prefetches_outputs())
-      block = prefetch_outputs(tile, stride_of(nest_.position, plan_.row).value_or(0) * plan_.rows);
-    append(block, lower_tile(std::move(tile), target_));
-    if (plan_.prefetching_rows != 0) add_weight_prefetches(block, std::ssize(rows));
-    add_input_prefetches(block, std::ssize(rows));
-    return block;
-  }
-
-  bool prefetches_outputs() const {
-    return !target_.is_microcontroller && plan_.row && nest_.value->has_reduce &&
-           output_.as<Scratch>() == nullptr &&
-           likely(output_.size()) * size_of(output_.dtype()) > likely(target_.l2_bytes / 8);
-  }
-
-  /// For a plain product whose inputs outgrow the cache, and whose weights do not.
-  void add_input_prefetches(Block& tile, int64_t rows) const {
-    const Workload work(nest_);
-    const Operands operands(work, plan_.lane);
-    if (target_.is_microcontroller || !plan_.row || !operands.is_contraction()) return;
-    const Access& inputs = *operands.broadcasts[0];
-    const auto bytes = [](const Access* access) {
-      return estimate(tensor_of(access->load).size()) * size_of(access->load.dtype());
-    };
-    const Dim row_elements = static_cast<int64_t>(inputs.trips()) * inputs.depth;
-    if (inputs.loops.size() == 1 && stride_of(inputs.position, plan_.row) == row_elements &&
-        bytes(&inputs) > 2 * target_.l2_bytes && bytes(operands.vectors[0]) < target_.l2_bytes / 2)
-      prefetch_next_rows(tile, tensor_of(inputs.load), rows, row_elements.constant());
-  }
-
-  void add_weight_prefetches(Block& tile, int64_t rows) const {
-    const Workload work(nest_);
-    const auto weights = std::ranges::find_if(work.accesses, [&](const Access& access) {
-      return access.is_reduced() && access.position.mentions(plan_.lane);
-    });
-    Dim first;
-    for (size_t i = 0; i < places_.size(); ++i) {
-      const TiledAxis& axis = plan_.axes[i];
-      if (!weights->position.mentions(axis.var))
-        first = first * axis.var.extent() + places_[i].start;
-    }
-    prefetch_next_panel(tile, static_cast<int64_t>(weights->trips()) * plan_.panel * weights->depth,
-                        {first, rows, plan_.prefetching_rows});
+    Block block = lower_tile(tile, target_);
+    if (target_.is_microcontroller) return block;
+    Index corner;
+    for (const Place& place : places_) corner.push_back(place.start);
+    return hints_.apply(std::move(block), {outer_, corner, std::ssize(rows), columns, tile});
   }
 
   /// The positions along the lane axis of each vector in a tile.
@@ -163,6 +131,7 @@ class NestWriter {
   const Schedule& plan_;
   const Target& target_;
   Tensor output_;
+  CacheHints hints_;
   Expr interior_value_;
   Var whole_vector_ = Var::index(plan_.lanes, plan_.lanes);
   Index outer_;

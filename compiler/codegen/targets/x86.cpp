@@ -28,6 +28,7 @@ std::vector<Target> x86_targets() {
   v2.summary = "x86-64 with SSE4.2";
   v2.triple = "x86_64-unknown-none-elf";
   v2.features = KPACK_FEATURE_X86_V2;
+  v2.can_bypass_cache = true;
   v2.call_stack_bytes = 8 + 64;
 
   Target v3 = v2;
