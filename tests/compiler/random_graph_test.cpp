@@ -56,9 +56,10 @@ void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of
     CompileOptions options;
     options.targets = {targets[seed % targets.size()]};
     // With tiny caches, a small graph takes the paths of a large one: bands, chunks and copies.
-    if (seed / targets.size() % 2 == 1) {
+    // With next to none, its results bypass the cache too, into buffers of every alignment.
+    if (const size_t mode = seed / targets.size() % 5; mode >= 2) {
       options.targets[0].l1_bytes = 256;
-      options.targets[0].l2_bytes = 8 << 10;
+      options.targets[0].l2_bytes = mode < 4 ? 8 << 10 : 16;
     }
     INFO(options.targets[0].name << ", " << random.text());
     CHECK_NOTHROW([&] {

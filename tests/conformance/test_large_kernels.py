@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import Pack, assert_close, model, node, onnx_runtime, sample
+from harness import Pack, Refused, assert_close, model, node, onnx_runtime, sample
 from numpy_ops import windows
 
 
@@ -25,18 +25,17 @@ from numpy_ops import windows
 def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(
     tmp_path, size, kernel, pads, is_symbolic
 ):
-    x = sample(2, 72, *size)
+    x = sample(5, 72, *size)
     nodes = [node("Conv", "x w b", "t", pads=[pads] * 2 * len(size)), node("Relu", "t")]
     constants = {"w": sample(67, 72, *kernel), "b": sample(67)}
-    declared = [2, 72, *("hw"[: len(size)] if is_symbolic else size)]
+    declared = [5, 72, *("hw"[: len(size)] if is_symbolic else size)]
     source = model(nodes, {"x": (np.float32, declared)}, constants=constants)
     (expected,) = onnx_runtime(source, x)
-    kernels = []
+    results = []
     for flags, error in [([], 2e-5), (["--no-winograd"], 2e-6)]:
-        pack = Pack(tmp_path, source, *flags)
-        kernels.append(len(pack.variant()["kernels"]))
-        assert_close(pack.run(x), [expected], rtol=0, atol=error * expected.max())
-    assert kernels[0] > kernels[1]
+        results.append(Pack(tmp_path, source, *flags).run(x))
+        assert_close(results[-1], [expected], rtol=0, atol=error * expected.max())
+    assert not np.array_equal(*results)
 
 
 @pytest.mark.parametrize("shape", [(2, 300, 531), (1, 512, 264)])
@@ -47,20 +46,45 @@ def test_blocked_transpose_is_whole(tmp_path, shape, dtype):
     assert_close(pack.run(x, flags=["--threads", 3]), [x.transpose(0, 2, 1)], rtol=0, atol=0)
 
 
+def avx2_listing(folder, source):
+    return Pack(folder, source, "--target", "x86-64-v3", "--emit", "asm").path.read_text()
+
+
+@pytest.mark.parametrize("declared", [(2608, 2531), (2531, 2608), ("m", "n")], ids=str)
+def test_transpose_beyond_every_cache_is_whole(tmp_path, declared):
+    x = sample(*((1301, 999) if "m" in declared else declared))
+    source = model([node("Transpose", "x")], {"x": (np.float32, declared)})
+    pack = Pack(tmp_path, source)
+    assert_close(pack.run(x, flags=["--threads", 3]), [x.T], rtol=0, atol=0)
+    # Only rows that are whole lines can bypass the cache.
+    assert ("movnt" in avx2_listing(tmp_path, source)) == (declared[0] == 2608)
+
+
+def test_gather_fetches_its_next_row_and_still_checks_every_index(tmp_path):
+    table, rows = sample(5000, 320), np.random.default_rng(0).integers(-5000, 5000, 20_001)
+    source = model([node("Gather", "table rows")], {"table": table, "rows": rows})
+    pack = Pack(tmp_path, source)
+    assert_close(pack.run(table, rows, flags=["--threads", 3]), [table[rows]], rtol=0, atol=0)
+    rows[-1] = 2**40
+    with pytest.raises(Refused, match="index"):
+        pack.run(table, rows)
+    listing = avx2_listing(tmp_path, source)
+    assert "prefetch" in listing and "movnt" in listing
+
+
 @pytest.mark.parametrize("rows", [13, "n"])
 def test_product_prefetches_large_weights(tmp_path, rows):
     x, w = sample(13, 300), sample(300, 205)
     source = model([node("MatMul", "x w")], {"x": (np.float32, [rows, 300])}, constants={"w": w})
     assert_close(Pack(tmp_path, source).run(x, flags=["--threads", 2]), [x @ w])
-    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "asm").path
-    assert "prefetch" in listing.read_text()
+    assert "prefetch" in avx2_listing(tmp_path, source)
 
 
 def test_tall_product_fetches_its_next_rows_and_claims_those_of_its_result(tmp_path):
     x, w = sample(4999, 70), sample(70, 48)
     source = model([node("MatMul", "x w")], {"x": x}, constants={"w": w})
     assert_close(Pack(tmp_path, source).run(x, flags=["--threads", 2]), [x @ w])
-    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "asm").path.read_text()
+    listing = avx2_listing(tmp_path, source)
     assert "prefetchw" in listing and "prefetcht1" in listing
 
 
