@@ -47,24 +47,29 @@ double median_microseconds(double seconds, const std::function<void()>& action) 
   return median(samples);
 }
 
-/// Passes tasks on, and adds up the time of each kernel.
+/// Passes tasks on, and adds up the time and the launches of each kernel.
 class TimingQueue : public runtime::Queue {
  public:
   explicit TimingQueue(const runtime::Session& session)
-      : times(session.variant().kernel_count), queue_(session.device()->make_queue()) {}
+      : times(session.variant().kernel_count),
+        launches(times.size()),
+        queue_(session.device()->make_queue()) {}
 
   void execute(const kpack_task& task) override {
     const Clock::time_point start = Clock::now();
     queue_->execute(task);
     queue_->finish();
-    if (task.kind == KPACK_TASK_LAUNCH)
-      times[reinterpret_cast<const kpack_launch_task&>(task).kernel] += microseconds_since(start);
+    if (task.kind != KPACK_TASK_LAUNCH) return;
+    const uint32_t kernel = reinterpret_cast<const kpack_launch_task&>(task).kernel;
+    times[kernel] += microseconds_since(start);
+    ++launches[kernel];
   }
   std::shared_ptr<void> record() override { return nullptr; }
   void wait(const std::shared_ptr<void>&) override {}
   void finish() override {}
 
   std::vector<double> times;
+  std::vector<double> launches;
 
  private:
   std::unique_ptr<runtime::Queue> queue_;
@@ -73,10 +78,12 @@ class TimingQueue : public runtime::Queue {
 /// A kernel is held against whichever limit it comes nearer: arithmetic, or copying its tensors.
 Json profile(runtime::Session& session, const Arguments& arguments, double peak) {
   std::vector<std::vector<double>> samples(session.variant().kernel_count);
+  std::vector<double> launches;
   median_microseconds(arguments.seconds, [&] {
     TimingQueue queue(session);
     session.run(queue);
     for (size_t i = 0; const double time : queue.times) samples[i++].push_back(time);
+    launches = queue.launches;
   });
   Json kernels = Json::array();
   std::map<int64_t, double> copy_rates;
@@ -93,7 +100,7 @@ Json profile(runtime::Session& session, const Arguments& arguments, double peak)
     }
     const double time = median(samples[i]);
     const auto rate = [&](int64_t count) {
-      return time > 0 ? static_cast<double>(count) / time / 1e3 : 0;
+      return time > 0 ? launches[i] * static_cast<double>(count) / time / 1e3 : 0;
     };
     double& copy_rate = copy_rates[bytes];
     if (copy_rate == 0) copy_rate = peak_gb_per_s(static_cast<size_t>(bytes), arguments.threads);

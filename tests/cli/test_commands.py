@@ -4,6 +4,7 @@ import json
 from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 from harness import ROOT, Pack, kpack, model, node, sample
 from onnx import helper
 
@@ -36,6 +37,16 @@ def test_bench_reports_times(tmp_path):
     assert report["median_us"] > 0 and report["load_us"] > 0
     assert report["peak_gflop_per_s"] > 0 and all("share_of_peak" in k for k in report["kernels"])
     assert [k["name"] for k in report["kernels"]] == [k["name"] for k in pack.variant()["kernels"]]
+
+
+def test_profile_counts_the_work_of_every_trip_of_a_loop(tmp_path):
+    steps, hidden = 20, 512
+    constants = {"w": sample(1, hidden, 2), "r": sample(1, hidden, hidden) / 100}
+    cell = node("RNN", "x w r", hidden_size=hidden)
+    pack = Pack(tmp_path, model([cell], {"x": sample(steps, 4, 2)}, constants=constants))
+    report = json.loads(kpack("bench", pack.path, "--json", "--profile", "--seconds", 0.01))
+    operations = sum(1e3 * k["gflop_per_s"] * k["median_us"] for k in report["kernels"])
+    assert operations == pytest.approx(2 * steps * 4 * hidden * hidden, rel=0.1)
 
 
 def test_documented_op_table_is_the_real_one():
