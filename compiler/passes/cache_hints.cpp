@@ -11,6 +11,8 @@ namespace {
 /// In sizes of L2: a tensor that comes from far enough to wait for, and one that no cache holds.
 constexpr double distant = 4;
 constexpr double uncachable = 24;
+/// A window of more has enough arithmetic to hide the wait for its inputs.
+constexpr double max_fetched_taps = 80;
 
 }  // namespace
 
@@ -85,6 +87,44 @@ Block CacheHints::next_lookup(const TilePlace& place) const {
   return prefetch_lines(loads, 0);
 }
 
+/// A first layer reads short runs from several rows of several planes: more streams than the
+/// processor follows. So each tile fetches the lines that are new to the tile below it.
+Block CacheHints::next_windows(const TilePlace& place) const {
+  const Operands operands(work_, plan_.lane);
+  if (!plan_.row || !operands.is_contraction()) return {};
+  const Access& inputs = *operands.broadcasts[0];
+  const Tensor image = tensor_of(inputs.load);
+  const int64_t step = estimate(stride_of(inputs.position, plan_.row).value_or(0));
+  const int64_t line = cache_line / size_of(image.dtype());
+  Shape taps;
+  for (const Var& loop : inputs.loops) taps.push_back(loop.extent());
+  if (taps.size() < 2 || !volume(taps).is_constant() || inputs.trips() > max_fetched_taps ||
+      step <= 0 || step > line / 2 || inputs.position.reads_data() || !outgrows(image, 1.0 / 8))
+    return {};
+
+  Rewriter here;
+  here.replace(nest_.outer, place.outer);
+  Dim down;
+  for (size_t i = 0; const TiledAxis& axis : plan_.axes) {
+    here.replace(axis.var, place.corner[i++]);
+    if (axis.var != plan_.row && inputs.position.mentions(axis.var))
+      down = stride_of(inputs.position, axis.var).value_or(0);
+  }
+  const Dim corner = here(inputs.position);
+  std::vector<Expr> loads;
+  const auto lines_with = [&](const Dim& shift) {
+    for (int64_t tap = 0; tap < volume(taps).constant(); ++tap) {
+      const Dim start = Rewriter().replace(inputs.loops, unflatten(tap, taps))(corner) + shift;
+      for (int64_t offset = 0; offset < place.rows * step; offset += line)
+        loads.push_back(image.stored({start + offset}));
+    }
+    return prefetch_lines(loads, 0);
+  };
+  const ptrdiff_t present = std::ssize(lines_with(0));
+  const Block both = lines_with(down);
+  return {both.begin() + present, both.end()};
+}
+
 void CacheHints::fetch_weights(Block& tile, const TilePlace& place) const {
   if (plan_.prefetching_rows == 0) return;
   const Access& weights = *Operands(work_, plan_.lane).vectors[0];
@@ -114,6 +154,7 @@ Block CacheHints::apply(Block tile, const TilePlace& place) const {
     fetch_weights(tile, place);
     fetch_inputs(tile, place);
     block = next_outputs(place);
+    append(block, next_windows(place));
   } else {
     tile.back().bypasses_cache =
         target_.can_bypass_cache && outgrows(output_, uncachable) && writes_whole_lines();

@@ -28,6 +28,7 @@ class CacheHints {
   Block next_outputs(const TilePlace& place) const;
   Block next_square(const TilePlace& place) const;
   Block next_lookup(const TilePlace& place) const;
+  Block next_windows(const TilePlace& place) const;
   void fetch_weights(Block& tile, const TilePlace& place) const;
   void fetch_inputs(Block& tile, const TilePlace& place) const;
 

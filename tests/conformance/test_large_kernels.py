@@ -88,6 +88,15 @@ def test_tall_product_fetches_its_next_rows_and_claims_those_of_its_result(tmp_p
     assert "prefetchw" in listing and "prefetcht1" in listing
 
 
+@pytest.mark.parametrize("sides", [(131, 150), ("h", "w")], ids=str)
+def test_first_layer_fetches_the_rows_below_its_windows(tmp_path, sides):
+    x, w = sample(1, 3, 131, 150), sample(16, 3, 3, 3)
+    nodes = [node("Conv", "x w", "t", strides=[2, 2], pads=[1] * 4), node("GlobalMaxPool", "t")]
+    source = model(nodes, {"x": (np.float32, [1, 3, *sides])}, constants={"w": w})
+    assert_close(Pack(tmp_path, source).run(x), onnx_runtime(source, x))
+    assert "h" in sides or "prefetcht1" in avx2_listing(tmp_path, source)
+
+
 def test_residual_block_overwrites_its_shortcut(tmp_path):
     x = sample(64, 32)
     nodes = [
