@@ -10,6 +10,8 @@
 namespace kpack::cli {
 namespace {
 
+constexpr size_t page = 4096;
+
 /// Billions of units a second: the median of a few turns. `work` gives the units that it did.
 double rate_of(const std::function<double()>& work) {
   using Clock = std::chrono::steady_clock;
@@ -79,9 +81,10 @@ double peak_gb_per_s(size_t bytes, unsigned threads) {
   const size_t size = std::max<size_t>(bytes / 2 / threads, 1);
   const size_t repeats = (size_t{1} << 16) / size + 1;  // Reading the clock must not count.
   return total_on(threads, [&] {
-    const std::vector<char> from(size, 1);
-    std::vector<char> to(size);
-    char* volatile target = to.data();
+    // Some processors copy ten times slower if the two ends are at nearly one place in their pages.
+    const size_t distance = size / page * page + page + page / 2;
+    std::vector<char> from(distance + size, 1);
+    char* volatile target = from.data() + distance;
     return rate_of([&] {
       for (size_t i = 0; i < repeats; ++i) std::memcpy(target, from.data(), size);
       return static_cast<double>(2 * size * repeats);
