@@ -71,6 +71,7 @@ struct Target {
   /// Independent sums needed to keep the multiply-add units busy: their number times their latency.
   int accumulators_in_flight = 8;
   /// The least that processors of this kind are likely to have.
+  int vector_loads_per_cycle = 2;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 

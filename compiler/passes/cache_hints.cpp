@@ -20,7 +20,9 @@ bool CacheHints::outgrows(const Tensor& tensor, double share_of_l2) const {
   return likely(tensor.size()) * size_of(tensor.dtype()) > share_of_l2 * likely(target_.l2_bytes);
 }
 
-bool CacheHints::writes_whole_lines() const {
+/// Only whole lines can be stored without reading them first.
+bool CacheHints::bypasses_cache() const {
+  if (!target_.can_bypass_cache || !outgrows(output_, uncachable)) return false;
   const auto is_lines = [&](const Dim& elements) {
     return elements * size_of(output_.dtype()) % cache_line == 0;
   };
@@ -37,7 +39,7 @@ Block CacheHints::next_outputs(const TilePlace& place) const {
   return prefetch_lines(targets, stride_of(nest_.position, plan_.row).value_or(0) * plan_.rows);
 }
 
-/// The tiles of a transpose's square each fetch a part of the next one's input.
+/// The tiles of a transpose's square each fetch a part of the next one.
 Block CacheHints::next_square(const TilePlace& place) const {
   const int64_t side = plan_.square_side;
   if (side == 0 || !outgrows(output_, distant)) return {};
@@ -60,6 +62,8 @@ Block CacheHints::next_square(const TilePlace& place) const {
   Block block;
   for (const Access& access : work_.accesses)
     append(block, prefetch_square(next(access.load), row, column, share));
+  if (!bypasses_cache())
+    append(block, prefetch_square(next(output_.stored({nest_.position})), row, column, share));
   return block;
 }
 
@@ -156,8 +160,7 @@ Block CacheHints::apply(Block tile, const TilePlace& place) const {
     block = next_outputs(place);
     append(block, next_windows(place));
   } else {
-    tile.back().bypasses_cache =
-        target_.can_bypass_cache && outgrows(output_, uncachable) && writes_whole_lines();
+    tile.back().bypasses_cache = bypasses_cache();
     block = next_square(place);
     append(block, next_lookup(place));
   }

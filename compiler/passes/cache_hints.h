@@ -24,7 +24,7 @@ class CacheHints {
 
  private:
   bool outgrows(const Tensor& tensor, double share_of_l2) const;
-  bool writes_whole_lines() const;
+  bool bypasses_cache() const;
   Block next_outputs(const TilePlace& place) const;
   Block next_square(const TilePlace& place) const;
   Block next_lookup(const TilePlace& place) const;

@@ -8,7 +8,7 @@
 namespace kpack {
 namespace {
 
-constexpr int64_t square_side = 128;
+constexpr int64_t square_side = 64;
 constexpr int64_t max_prefetching_tiles = 8;
 
 /// Bytes that the given loads touch over `span` steps of an axis and their own reductions.
@@ -30,6 +30,12 @@ double tensor_bytes(const Access* access) {
   return likely(tensor_of(access->load).size()) * size_of(access->load.dtype());
 }
 
+/// A part of a square at the end costs too much unless there are several whole ones.
+bool fills_squares(const Var& axis) {
+  const int64_t extent = estimate(axis.extent());
+  return extent > 4 * square_side || (extent > 0 && axis.extent() % square_side == 0);
+}
+
 class Chunker {
  public:
   Chunker(Schedule& plan, const Nest& nest, const Workload& work, const Target& target)
@@ -41,8 +47,7 @@ class Chunker {
     const bool by_rows = has_rows && weight_bytes < tensor_bytes(operands_.broadcasts[0]);
     if (has_rows && needs_panels(by_rows, weight_bytes)) {
       chunk_by_panels(by_rows);
-    } else if (transposes && std::min(estimate(plan_.row.extent()), estimate(plan_.lane.extent())) >
-                                 2 * square_side) {
+    } else if (transposes && fills_squares(plan_.row) && fills_squares(plan_.lane)) {
       chunk_into_squares();
     } else {
       if (by_rows) move_groups_inside_rows();
@@ -65,18 +70,24 @@ class Chunker {
                0.5 * likely(target_.l1_bytes);
   }
 
-  /// The weights are taken a panel at a time, against as many rows as L2 holds well.
+  /// The weights are taken a panel at a time, against as many rows as L2 holds well. The rows get
+  /// more of it where each further chunk of them would fetch the weights from beyond.
   void chunk_by_panels(bool by_rows) {
-    const double tile_bytes = footprint(operands_.broadcasts, plan_.row, plan_.rows);
+    const Access* weights = operands_.vectors[0];
+    const double l2_bytes = likely(target_.l2_bytes);
+    const double budget = (!by_rows && tensor_bytes(weights) > l2_bytes ? 0.6 : 0.35) * l2_bytes;
+    // The windows of neighbouring tiles may overlap.
+    const double tile_bytes =
+        std::min(footprint(operands_.broadcasts, plan_.row, plan_.rows),
+                 tensor_bytes(operands_.broadcasts[0]) / tiles_sharing_weights());
     const double half_the_rows = 0.6 * tile_bytes * tiles_sharing_weights();
     plan_.axes.back().chunk = 1;
     chunk_from(plan_.axes.size() - 1, tile_bytes,
-               std::min(0.35 * likely(target_.l2_bytes), by_rows ? half_the_rows : HUGE_VAL), true);
+               std::min(budget, by_rows ? half_the_rows : HUGE_VAL), true);
     if (by_rows) move_groups_inside_rows();
 
-    const Access* weights = operands_.vectors[0];
     if (tiles_sharing_weights() <= 1 || operands_.vectors.size() > 1 ||
-        !weights->load->tensor->is_constant || tensor_bytes(weights) < likely(target_.l2_bytes / 8))
+        !weights->load->tensor->is_constant || tensor_bytes(weights) < l2_bytes / 8)
       return;
     Dim rows = 1;
     for (const TiledAxis& axis : plan_.axes) {

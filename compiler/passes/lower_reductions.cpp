@@ -123,7 +123,7 @@ Block unroll(const Updates& updates, std::span<const Var> loops, const Dim& firs
 
 /// A microcontroller spends whole cycles on a loop's own instructions.
 int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
-  if (!target.is_microcontroller) return steps >= 16 ? 2 : 1;
+  if (!target.is_microcontroller) return steps >= 64 ? 4 : steps >= 16 ? 2 : 1;
   const int64_t most = target.vector_bytes == 0 ? 16 : 8;
   return std::clamp<int64_t>(4 * most / std::ssize(updates), 1,
                              std::clamp<int64_t>(steps, 1, most));

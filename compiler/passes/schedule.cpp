@@ -125,7 +125,7 @@ class Scheduler {
     interior_end_ = max(interior_end_, interior_begin_);
   }
 
-  /// Cycles per reduction step over all tiles: two multiply-adds and two loads can start in each.
+  /// Cycles per reduction step over all tiles: two multiply-adds can start in each.
   double contraction_cycles(int64_t rows, int64_t vectors) const {
     const auto tile = [&](int64_t r, int64_t v) {
       if (v == 0) return 0.0;
@@ -134,7 +134,10 @@ class Scheduler {
       const auto loads = static_cast<double>(r + v);
       const auto sums =
           static_cast<double>(std::max<int64_t>(r * v, target_.accumulators_in_flight));
-      return std::max(sums, loads) / 2 + 0.08 * loads;
+      const double panel_bytes = operands_.vectors[0]->trips() * likely(v * target_.vector_bytes);
+      const double misses = panel_bytes > likely(target_.l1_bytes) ? likely(v) : 0;
+      return std::max(sums / 2, loads / target_.vector_loads_per_cycle) + 0.08 * loads +
+             0.15 * misses;
     };
     double cycles = 0;
     const int64_t panels = vectors_available() / vectors;

@@ -38,7 +38,7 @@ def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(
     assert not np.array_equal(*results)
 
 
-@pytest.mark.parametrize("shape", [(2, 300, 531), (1, 512, 264)])
+@pytest.mark.parametrize("shape", [(2, 300, 531), (1, 512, 264), (3, 64, 777), (2, 128, 64)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
 def test_blocked_transpose_is_whole(tmp_path, shape, dtype):
     x = sample(*shape, dtype=dtype)
@@ -56,8 +56,10 @@ def test_transpose_beyond_every_cache_is_whole(tmp_path, declared):
     source = model([node("Transpose", "x")], {"x": (np.float32, declared)})
     pack = Pack(tmp_path, source)
     assert_close(pack.run(x, flags=["--threads", 3]), [x.T], rtol=0, atol=0)
-    # Only rows that are whole lines can bypass the cache.
-    assert ("movnt" in avx2_listing(tmp_path, source)) == (declared[0] == 2608)
+    # Only rows that are whole lines can bypass the cache. Others are claimed ahead.
+    listing = avx2_listing(tmp_path, source)
+    assert ("movnt" in listing) == (declared[0] == 2608)
+    assert ("prefetchw" in listing) == (declared[0] == 2531)
 
 
 def test_gather_fetches_its_next_row_and_still_checks_every_index(tmp_path):

@@ -48,6 +48,7 @@ std::vector<Target> x86_targets() {
   v4.vector_bytes = 64;
   v4.vector_registers = 30;  // Of 32. Given a tile that needs them all, LLVM may spill it whole.
   v4.has_lane_masks = true;
+  v4.vector_loads_per_cycle = 1;
   v4.l2_bytes = 1 << 20;
   for (Target* target : {&v2, &v3, &v4}) use_x86_integers(*target, false);
   return {v2, v3, with_vnni(v3, KPACK_FEATURE_X86_AVX_VNNI, "+avxvnni"), v4,
