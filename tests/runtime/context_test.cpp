@@ -139,7 +139,11 @@ TEST_CASE("no kernel uses more stack than its variant states") {
     };
     size_t deepest = 0;
     const kpack_executor executor = {Gauge::run, &deepest};
-    BoundRun(pack.variant(), random.inputs).run(&executor);
+    // What a frame loses to alignment depends on where in a line the caller's stack ends.
+    for (int shift = 0; shift < 4; ++shift) {
+      *static_cast<volatile char*>(__builtin_alloca(16)) = 0;
+      BoundRun(pack.variant(), random.inputs).run(&executor);
+    }
     CHECK(deepest <= pack.variant().stack_bytes);
     CHECK((deepest > 0 || pack.variant().kernel_count == 0));
   }

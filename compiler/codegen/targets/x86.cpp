@@ -29,7 +29,8 @@ std::vector<Target> x86_targets() {
   v2.triple = "x86_64-unknown-none-elf";
   v2.features = KPACK_FEATURE_X86_V2;
   v2.can_bypass_cache = true;
-  v2.call_stack_bytes = 8 + 64;
+  // Both the stack pointer and the frame's size are rounded to a line, and LLVM reports neither.
+  v2.call_stack_bytes = 8 + 2 * cache_line;
 
   Target v3 = v2;
   v3.name = v3.llvm_cpu = "x86-64-v3";
