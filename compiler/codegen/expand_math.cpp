@@ -231,8 +231,11 @@ std::optional<Expr> expand_quantise(DType to, const Expr& sum) {
     return std::nullopt;
   const Format format(sum.dtype());
   const Expr& x = rounded[0];
-  const Expr limited = clamp(select(is_nan(x), -offset, x), to_double(to, lowest_of(to)) - offset,
-                             to_double(to, highest_of(to)) - offset);
+  // NaN gives 0. If that is the least result, one comparison does for both.
+  const Expr raised =
+      is_unsigned(to) ? select(x > -offset, x, -offset)
+                      : max(select(is_nan(x), -offset, x), to_double(to, lowest_of(to)) - offset);
+  const Expr limited = min(raised, to_double(to, highest_of(to)) - offset);
   const Expr shifter = literal(x.dtype(), format.shifter());
   const Expr steps = format.bits(limited + shifter) - format.bits(shifter) + offset;
   return cast(to, steps);
