@@ -235,7 +235,7 @@ Value* ExprEmitter::emit_dot(const Expr& dot, const Expr& sums) {
   const int lanes = std::max(target_.vector_bytes / 4, 1);
   Value* result =
       target_.dot.emit(ir_, {arithmetic_.splat(emit(sums), lanes), strip_of(dot[0], false).address,
-                             strip_of(dot[1], false).address, dot[0].dtype(),
+                             strip_of(dot[1], false).address, dot[0].dtype(), dot[1].dtype(),
                              static_cast<unsigned>(dot->value.integer)});
   return lanes == 1 || lane_of(dot->vars) ? result : ir_.CreateExtractElement(result, uint64_t{0});
 }

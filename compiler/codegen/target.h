@@ -19,8 +19,9 @@ inline constexpr int cache_line = 64;
 struct DotOperands {
   llvm::Value* sums;     ///< A whole vector of int32.
   llvm::Value* inputs;   ///< The address of `depth` elements, which all lanes share.
-  llvm::Value* weights;  ///< The address of `depth` int8 for each lane in turn.
+  llvm::Value* weights;  ///< The address of `depth` elements for each lane in turn.
   DType input_type;
+  DType weight_type;  ///< int8; or int16, if the inputs are.
   unsigned depth;
 };
 

@@ -92,8 +92,9 @@ Expr use_dots(const Nest& nest, const Target& target) {
   const auto [loops, covered, inputs, weights] = *product;
   const Var channel = channel_of(nest, inputs, weights);
   const Access reads{weights, position_of(weights), loops};
-  const bool has_types = weights.dtype() == DType::int8 && weights->tensor->is_constant &&
-                         !inputs->tensor->is_constant &&
+  const bool has_types = (weights.dtype() == DType::int8 ||
+                          (weights.dtype() == DType::int16 && inputs.dtype() == DType::int16)) &&
+                         weights->tensor->is_constant && !inputs->tensor->is_constant &&
                          std::ranges::count(target.dot.input_types, inputs.dtype()) > 0;
   if (!has_types || !channel || covered.mentions(channel) || !can_pack(reads, nest) ||
       !inside(reads.position, tensor_of(weights).size()).is_value(1))

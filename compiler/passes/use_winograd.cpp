@@ -1,10 +1,15 @@
 // The input is cut into overlapping tiles, and each is transformed into a few points. The
 // convolution is then one matrix product for each point, and a last transform gives a tile of
 // outputs. The transforms are separable, and the scheduler spans a whole tile to share their parts.
+//
+// On quantised values every step is exact. The transformed inputs and weights are int16. Sums may
+// wrap around, since only the result has to fit in an int32.
 #include "compiler/passes/use_winograd.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "compiler/ir/evaluate.h"
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/winograd_matrices.h"
 
@@ -30,6 +35,12 @@ struct Convolution {
   Var filter;
   Var channel;
   std::vector<Slide> slides;
+
+  bool is_quantised() const { return input.dtype() == DType::int16; }
+  DType sum_type() const { return is_quantised() ? DType::int32 : DType::float32; }
+  WinogradMatrices matrices(const Slide& slide) const {
+    return {slide.tile, slide.tap.extent().constant(), input.dtype()};
+  }
 
   /// Whether an index into the input is inside it.
   Expr covers(const Index& index) const {
@@ -66,13 +77,23 @@ bool find_roles(Convolution& found, const std::vector<Var>& axes) {
          found.input->vars.atoms().size() == found.batch.size() + 2 * found.slides.size() + 1;
 }
 
-std::optional<Convolution> match(const Expr& sum, const std::vector<Var>& axes) {
+/// A dot product of bytes is so quick that wider operands would lose what the method gains.
+bool has_types(const Convolution& c, DType sum, const Target& target) {
+  if (sum == DType::float32) return c.input.dtype() == sum && c.weight.dtype() == sum;
+  return sum == DType::int32 && c.is_quantised() && c.weight.dtype() == DType::int8 &&
+         target.dot.input_types == std::vector{DType::int16};
+}
+
+std::optional<Convolution> match(const Expr& sum, const std::vector<Var>& axes,
+                                 const Target& target) {
   const bool is_padded = sum[0].is(Op::when) && sum[0][2].is_value(0);
   const Expr& product = is_padded ? sum[0][1] : sum[0];
-  if (sum->combiner != Op::add || sum.dtype() != DType::float32 || !product.is(Op::multiply) ||
-      !product[0].is(Op::load) || !product[1].is(Op::load) || !product[1]->tensor->is_constant)
+  if (sum->combiner != Op::add || !product.is(Op::multiply)) return std::nullopt;
+  const auto stored = [](const Expr& x) { return x.is(Op::cast) ? x[0] : x; };
+  Convolution found{stored(product[0]), stored(product[1]), {}, {}, {}, {}};
+  if (!found.input.is(Op::load) || !found.weight.is(Op::load) ||
+      !found.weight->tensor->is_constant || !has_types(found, sum.dtype(), target))
     return std::nullopt;
-  Convolution found{product[0], product[1], {}, {}, {}, {}};
   if (!find_roles(found, axes) || found.slides.empty() || found.slides.size() > 2 ||
       sum->bound.size() != found.slides.size() + 1)
     return std::nullopt;
@@ -83,7 +104,9 @@ std::optional<Convolution> match(const Expr& sum, const std::vector<Var>& axes) 
 
 /// With tiles of one output, this is the direct convolution.
 double cycles_of(const Convolution& c, const Target& target) {
-  constexpr double weight_bytes_per_cycle = 5;
+  // Prefetching can hide the weights' time, but they also cost their room in the pack and memory,
+  // above all in a model that was quantised to be small.
+  const double weight_bytes_per_cycle = c.is_quantised() ? 1.25 : 5;
   constexpr double transform_bytes_per_cycle = 10;
   double tiles = 1;
   double points = 1;
@@ -97,18 +120,59 @@ double cycles_of(const Convolution& c, const Target& target) {
     return likely(round_up(estimate(axis.extent()), target.vector_bytes / 4));
   };
   const double filters = in_vectors(c.filter);
-  const double weight_bytes = 4 * points * channels * filters;
-  const double products = weight_bytes * std::max(tiles, 6.0) / (2 * target.vector_bytes);
+  const bool is_tiled = c.slides[0].tile > 1;
+  const double weights = points * channels * filters;
+  const double weight_bytes = weights * size_of((is_tiled ? c.input : c.weight).dtype());
+  const double products_per_cycle = (c.is_quantised() ? 0.75 : 0.5) * target.vector_bytes;
+  const double products = weights * std::max(tiles, 6.0) / products_per_cycle;
   const double transformed_bytes =
-      c.slides[0].tile > 1 ? 4 * tiles * points * (in_vectors(c.channel) + filters) : 0;
-  // Prefetching can hide the weights' time, but they also cost their room in the pack and memory.
+      is_tiled ? 4 * tiles * points * (in_vectors(c.channel) + filters) : 0;
   return products + weight_bytes / weight_bytes_per_cycle +
          transformed_bytes / transform_bytes_per_cycle;
 }
 
+/// The most that a tensor of constant integers adds up to, in magnitude, along all axes but one.
+int64_t largest_sum(const Expr& item, const Var& kept) {
+  std::vector<Var> others = item->vars.list();
+  std::erase(others, kept);
+  const Expr sums = reduce(Op::add, others, abs(cast(DType::int64, item)));
+  const Expr most = reduce(Op::maximum, {kept}, sums);
+  return evaluate(make_tensor(DType::int64, {}, Compute{{}, most})).at(0).integer;
+}
+
+int64_t growth_through(const Tensor& matrix) {
+  const Var row = Var::index(matrix.dim(0));
+  return largest_sum(matrix(row, Var::index(matrix.dim(1))), row);
+}
+
+/// For any inputs. The odd part of the divisor takes no room: see `divide_exactly`.
+bool fits_integers(const Convolution& c) {
+  const auto* source = tensor_of(c.input).as<Compute>();
+  const Interval range = range_of(source != nullptr ? source->body : c.input);
+  int64_t input = std::max(-range.low, range.high);
+  int64_t weight = -INT8_MIN;
+  int64_t result = input * largest_sum(c.weight, c.filter);
+  for (const Slide& slide : c.slides) {
+    const WinogradMatrices matrices = c.matrices(slide);
+    input *= growth_through(matrices.input);
+    weight *= growth_through(matrices.weight);
+    result *= matrices.divisor & -matrices.divisor;
+  }
+  return input <= INT16_MAX && weight <= INT16_MAX && result <= INT32_MAX;
+}
+
+/// An odd number has an inverse modulo 2^32, which undoes it even if the multiple wrapped around.
+Expr divide_exactly(const Expr& multiple, int64_t divisor) {
+  const int twos = std::countr_zero(static_cast<uint32_t>(divisor));
+  const auto odd = static_cast<uint32_t>(divisor >> twos);
+  uint32_t inverse = 1;
+  while (inverse * odd != 1) inverse *= 2 - inverse * odd;
+  return multiple * static_cast<int32_t>(inverse) >> twos;
+}
+
 /// Rounding errors grow quickly with the number of points, and multiply along two axes.
 std::optional<Convolution> with_best_tiles(const Convolution& direct, const Target& target) {
-  const int64_t most_points = direct.slides.size() == 1 ? 8 : 6;
+  const int64_t most_points = direct.slides.size() == 1 && !direct.is_quantised() ? 8 : 6;
   std::optional<Convolution> best;
   double least = 0.9 * cycles_of(direct, target);
   for (const int64_t tile : {2, 4}) {
@@ -116,7 +180,8 @@ std::optional<Convolution> with_best_tiles(const Convolution& direct, const Targ
     for (Slide& slide : tiled.slides) slide.tile = tile;
     const double cycles = cycles_of(tiled, target);
     if (cycles >= least ||
-        std::ranges::max(tiled.slides, {}, &Slide::points).points() > most_points)
+        std::ranges::max(tiled.slides, {}, &Slide::points).points() > most_points ||
+        (tiled.is_quantised() && !fits_integers(tiled)))
       continue;
     best = tiled;
     least = cycles;
@@ -132,16 +197,15 @@ Expr transform(const std::vector<Tensor>& matrices, const Index& rows,
   Expr sum = 0;
   for (int64_t k = 0; k < matrix.dim(1).constant(); ++k) {
     const Expr factor = matrix(rows[columns.size()], k);
-    sum =
-        sum + when(equal(factor, 0), 0, transform(matrices, rows, item, join(columns, k)) * factor);
+    const Expr value = transform(matrices, rows, item, join(columns, k));
+    sum = sum + when(equal(factor, 0), 0, value * cast(value.dtype(), factor));
   }
   return sum;
 }
 
-Tensor stage(const std::string& origin, const Shape& shape,
+Tensor stage(const std::string& origin, DType type, const Shape& shape,
              const std::function<Expr(const Index&)>& element) {
-  return make_tensor(DType::float32, shape, compute(DType::float32, shape, element)->definition, {},
-                     origin);
+  return make_tensor(type, shape, compute(type, shape, element)->definition, {}, origin);
 }
 
 /// [points..., channel, filter], one axis at a time, since the evaluator shares nothing.
@@ -151,10 +215,11 @@ Tensor transformed_weights(const Convolution& c, const std::string& origin) {
   for (const Slide& slide : c.slides) vars.push_back(slide.tap);
   vars.insert(vars.end(), {c.channel, c.filter});
   for (const Var& var : vars) shape.push_back(var.extent());
-  Tensor weights = make_tensor(DType::float32, shape, Compute{vars, c.weight}, {}, origin);
+  const DType type = c.input.dtype();
+  Tensor weights = make_tensor(type, shape, Compute{vars, cast(type, c.weight)}, {}, origin);
   for (int64_t axis = 0; const Slide& slide : c.slides) {
-    const Tensor g = WinogradMatrices(slide.tile, slide.tap.extent().constant()).weight;
-    weights = stage(origin, splice(weights.shape(), axis, g.dim(0)), [&](const Index& i) {
+    const Tensor g = c.matrices(slide).weight;
+    weights = stage(origin, type, splice(weights.shape(), axis, g.dim(0)), [&](const Index& i) {
       return sum_over({g.dim(1)}, [&](const Index& k) {
         return g(i[static_cast<size_t>(axis)], k) * weights(splice(i, axis, k));
       });
@@ -171,9 +236,11 @@ Expr transformed(const Convolution& c, const std::string& origin) {
   Index within;
   std::vector<Tensor> input_matrices;
   std::vector<Tensor> output_matrices;
+  int64_t divisor = 1;
   for (const Var& axis : c.batch) tiles.push_back(axis.extent());
   for (const Slide& slide : c.slides) {
-    const WinogradMatrices matrices(slide.tile, slide.tap.extent().constant());
+    const WinogradMatrices matrices = c.matrices(slide);
+    divisor *= matrices.divisor;
     input_matrices.push_back(matrices.input);
     output_matrices.push_back(matrices.output);
     tiles.push_back(slide.tiles());
@@ -184,27 +251,31 @@ Expr transformed(const Convolution& c, const std::string& origin) {
   const int64_t first_point = std::ssize(tiles);
   const int64_t last = first_point + std::ssize(points);
 
-  const Tensor inputs = stage(origin, join(tiles, points, c.channel.extent()), [&](const Index& i) {
-    return transform(input_matrices, part(i, first_point, last), [&](const Index& offsets) {
-      Rewriter at;
-      at.replace(c.batch, i).replace(c.channel, i.back());
-      for (size_t a = 0; const Slide& slide : c.slides) {
-        at.replace(slide.place, i[c.batch.size() + a] * slide.tile).replace(slide.tap, offsets[a]);
-        ++a;
-      }
-      const Index index = at(c.input->dims);
-      return when(c.covers(index), tensor_of(c.input)(index), 0);
-    });
-  });
-  const Tensor weights = transformed_weights(c, origin);
-  const Tensor products =
-      stage(origin, join(tiles, points, c.filter.extent()), [&](const Index& i) {
-        return sum_over({c.channel.extent()}, [&](const Index& k) {
-          return inputs(part(i, 0, last), k) * weights(part(i, first_point, last), k, i.back());
+  const Tensor inputs =
+      stage(origin, c.input.dtype(), join(tiles, points, c.channel.extent()), [&](const Index& i) {
+        return transform(input_matrices, part(i, first_point, last), [&](const Index& offsets) {
+          Rewriter at;
+          at.replace(c.batch, i).replace(c.channel, i.back());
+          for (size_t a = 0; const Slide& slide : c.slides) {
+            at.replace(slide.place, i[c.batch.size() + a] * slide.tile)
+                .replace(slide.tap, offsets[a]);
+            ++a;
+          }
+          const Index index = at(c.input->dims);
+          return when(c.covers(index), tensor_of(c.input)(index), 0);
         });
       });
-  return transform(output_matrices, within,
-                   [&](const Index& point) { return products(tile, point, c.filter); });
+  const Tensor weights = transformed_weights(c, origin);
+  const Tensor products =
+      stage(origin, c.sum_type(), join(tiles, points, c.filter.extent()), [&](const Index& i) {
+        return sum_over({c.channel.extent()}, [&](const Index& k) {
+          return cast(c.sum_type(), inputs(part(i, 0, last), k)) *
+                 cast(c.sum_type(), weights(part(i, first_point, last), k, i.back()));
+        });
+      });
+  const Expr result = transform(
+      output_matrices, within, [&](const Index& point) { return products(tile, point, c.filter); });
+  return c.is_quantised() ? divide_exactly(result, divisor) : result;
 }
 
 }  // namespace
@@ -215,7 +286,7 @@ Graph use_winograd(Graph graph, const Target& target) {
     if (compute == nullptr || !compute->body->has_reduce || tensor->is_constant) return tensor;
     return with_body(tensor, Rewriter([&](const Expr& x) {
                        const auto direct = x.is(Op::reduce) && is_outside_reductions(x, *compute)
-                                               ? match(x, compute->axes)
+                                               ? match(x, compute->axes, target)
                                                : std::nullopt;
                        const auto tiled = direct ? with_best_tiles(*direct, target) : std::nullopt;
                        return tiled ? transformed(*tiled, tensor->origin) : x;

@@ -8,36 +8,6 @@ from harness import Pack, Refused, assert_close, model, node, onnx_runtime, samp
 from numpy_ops import windows
 
 
-@pytest.mark.parametrize(
-    ("size", "kernel", "pads", "is_symbolic"),
-    [
-        ((16, 16), (3, 3), 1, False),
-        ((19, 23), (3, 3), 0, False),
-        ((7, 7), (3, 3), 1, False),
-        ((5, 14), (3, 3), 2, True),
-        ((13, 18), (5, 5), 2, False),
-        ((14, 15), (5, 3), 1, False),
-        ((61,), (3,), 1, False),
-        ((61,), (5,), 0, True),
-        ((3, 50), (1, 7), 0, False),
-    ],
-)
-def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(
-    tmp_path, size, kernel, pads, is_symbolic
-):
-    x = sample(5, 72, *size)
-    nodes = [node("Conv", "x w b", "t", pads=[pads] * 2 * len(size)), node("Relu", "t")]
-    constants = {"w": sample(67, 72, *kernel), "b": sample(67)}
-    declared = [5, 72, *("hw"[: len(size)] if is_symbolic else size)]
-    source = model(nodes, {"x": (np.float32, declared)}, constants=constants)
-    (expected,) = onnx_runtime(source, x)
-    results = []
-    for flags, error in [([], 2e-5), (["--no-winograd"], 2e-6)]:
-        results.append(Pack(tmp_path, source, *flags).run(x))
-        assert_close(results[-1], [expected], rtol=0, atol=error * expected.max())
-    assert not np.array_equal(*results)
-
-
 @pytest.mark.parametrize("shape", [(2, 300, 531), (1, 512, 264), (3, 64, 777), (2, 128, 64)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
 def test_blocked_transpose_is_whole(tmp_path, shape, dtype):

@@ -26,7 +26,8 @@ inline llvm::Value* broadcast_inputs(llvm::IRBuilderBase& ir, const DotOperands&
 }
 
 inline llvm::Value* load_weights(llvm::IRBuilderBase& ir, const DotOperands& dot) {
-  return ir.CreateAlignedLoad(vector_of(ir, lanes_of(dot.sums) * dot.depth, 8), dot.weights,
+  const auto bits = static_cast<unsigned>(bits_of(dot.weight_type));
+  return ir.CreateAlignedLoad(vector_of(ir, lanes_of(dot.sums) * dot.depth, bits), dot.weights,
                               llvm::Align(dot.depth));
 }
 
