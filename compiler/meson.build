@@ -122,6 +122,7 @@ compiler_sources = files(
   'passes/use_winograd.cpp',
   'passes/vectorise_loops.cpp',
   'passes/winograd_matrices.cpp',
+  'passes/winograd_tiles.cpp',
   'passes/write_unit.cpp',
 )
 program_sources = files(
