@@ -63,10 +63,14 @@ class Stager {
     if (operand->is_constant || reads < likely(operand.size())) return {};
     if (access.position.mentions(lane))
       return step_of(access.position, lane) > 2 && !can_pack(access, nest) ? lane : Var();
+    // The taps of a transposed window differ in number, so they make a poor innermost loop.
+    const bool has_uneven_taps = std::ranges::any_of(
+        nest.axes, [&](const Var& axis) { return !stride_of(access.position, axis); });
     const auto slow = std::ranges::find_if(access.loops, [&](const Var& loop) {
       const int64_t step = step_of(access.position, loop) * size_of(operand.dtype());
       // A dot product takes neighbouring elements.
-      const bool suffers = step % conflicting_stride == 0 || size_of(operand.dtype()) < 4;
+      const bool suffers =
+          step % conflicting_stride == 0 || size_of(operand.dtype()) < 4 || has_uneven_taps;
       return estimate(loop.extent()) >= long_loop && step > 0 && suffers;
     });
     const bool has_long_run = std::ranges::any_of(access.loops, [&](const Var& loop) {

@@ -124,6 +124,14 @@ def test_large_channels_first_image_is_worked_on_in_whole_vectors(
     assert not re.search(r"(?m)^ *out0\[[^=]*\*lane\(8 of 8\)[^=]* = ", listing)
 
 
+def test_transposed_convolution_reads_its_input_channels_last(tmp_path):
+    x, w = sample(1, 40, 19, 23), sample(40, 17, 3, 3)
+    source = model([node("ConvTranspose", "x w", strides=[2, 2])], {"x": x}, constants={"w": w})
+    pack = Pack(tmp_path, source)
+    assert_close(pack.run(x), onnx_runtime(source, x))
+    assert "transposed" in pack.variant()["kernels"][0]["name"]
+
+
 def test_group_norm_of_few_channels_a_group_matches(tmp_path):
     x = sample(2, 5, 20, 20)
     nodes = [
