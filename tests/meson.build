@@ -3,6 +3,8 @@ catch2 = dependency('catch2', required: false)
 if catch2.found()
   executable(
     'unit_tests',
+    '../compiler/cli/emulate.cpp',
+    '../compiler/cli/runner.cpp',
     'compiler/dim_test.cpp',
     'compiler/math_test.cpp',
     'compiler/random_graph_test.cpp',
@@ -15,8 +17,6 @@ if catch2.found()
     'runtime/index_test.cpp',
     'runtime/pack_test.cpp',
     'runtime/streams_test.cpp',
-    '../compiler/cli/emulate.cpp',
-    '../compiler/cli/runner.cpp',
     dependencies: [compiler_dep, runtime_cpp_dep, catch2],
     override_options: ['optimization=0'],
   )

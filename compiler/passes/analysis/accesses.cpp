@@ -1,0 +1,133 @@
+#include "compiler/passes/analysis/accesses.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+/// Roughly, in instructions.
+int64_t cost_of(const Expr& x) {
+  if (x.is(Op::dot)) return 2 * x->value.integer - 1;
+  if (x.is(Op::power) || x.is(Op::remainder)) return 80;
+  if (x->op >= Op::exp && x->op <= Op::atan) return 20;
+  if (x.is(Op::divide) || x.is(Op::sqrt)) return 6;
+  return x->operands.empty() || x.is(Op::when) || (x.is(Op::bit_and) && x.dtype() == DType::boolean)
+             ? 0
+             : 1;
+}
+
+void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workload& work) {
+  if (!seen.insert(x->fingerprint).second) return;
+  if (x.is(Op::reduce)) {
+    if (loops.empty()) work.reductions.push_back(x);
+    loops.insert(loops.end(), x->bound.begin(), x->bound.end());
+  }
+  if (x.is(Op::dot)) {
+    work.dot = x;
+    if (loops.empty()) work.reductions.push_back(x);
+    for (const Expr& load : x->operands) {
+      seen.insert(load->fingerprint);
+      work.accesses.push_back({load, position_of(load), loops, x->value.integer});
+    }
+  }
+  if (x.is(Op::load)) work.accesses.push_back({x, position_of(x), loops});
+  if (x.is(Op::holds)) work.conditions.push_back(x->dims[0]);
+  // Checks on an index do not set the width of the data's vectors.
+  const bool is_choice = x.is(Op::when) || x.is(Op::select);
+  if (!x.is(Op::index) && !x.is(Op::literal))
+    work.element_bytes = std::max(work.element_bytes, size_of(x.dtype()));
+
+  Dim operations = cost_of(x);
+  for (const Var& var : loops) operations = operations * var.extent();
+  if (loops.empty()) {
+    work.other_operations += operations.constant();
+  } else {
+    work.reduced_operations = work.reduced_operations + operations;
+  }
+  for (size_t i = 0; i < x->operands.size(); ++i) {
+    const int bytes = work.element_bytes;
+    survey(x[i], loops, seen, work);
+    if (is_choice && i == 0) work.element_bytes = std::max(bytes, std::min(work.element_bytes, 4));
+  }
+}
+
+}  // namespace
+
+double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts) {
+  double product = 1;
+  for (const Var& var : vars) product *= counts(var) ? likely(var.extent()) : 1;
+  return product;
+}
+
+double Access::trips() const {
+  return points(loops, [](const Var&) { return true; });
+}
+
+Workload::Workload(const Nest& nest) : element_bytes(size_of(nest.value.dtype())) {
+  FingerprintSet seen;
+  survey(nest.value, {}, seen, *this);
+  if (reductions.empty()) return;
+  // The sums set the width. What follows them, such as a 64-bit rescaling, runs far less often.
+  Workload sums = *this;
+  sums.element_bytes = std::min(element_bytes, 4);
+  seen.clear();
+  for (const Expr& reduction : reductions) survey(reduction, {}, seen, sums);
+  element_bytes = sums.element_bytes;
+}
+
+Operands::Operands(const Workload& work, const Var& lane) {
+  for (const Access& access : work.accesses) {
+    if (lane && access.is_reduced())
+      (access.position.mentions(lane) ? vectors : broadcasts).push_back(&access);
+  }
+}
+
+bool Operands::shares_vectors(const Var& axis) const {
+  return std::ranges::any_of(vectors, [&](const Access* a) { return !a->position.mentions(axis); });
+}
+
+bool is_spanned(const Var& axis, const Workload& work) {
+  const auto shared = std::ranges::count_if(work.accesses, [&](const Access& access) {
+    return !access.position.mentions(axis) && !access.load->tensor->is_constant &&
+           !access.position.is_constant();
+  });
+  return work.reductions.empty() && shared >= 4 && axis.extent().is_constant() &&
+         axis.extent() != 1 && axis.extent().constant() <= std::min<int64_t>(shared, 8);
+}
+
+Dim bytes_touched(const Nest& nest, const Workload& work) {
+  Dim bytes = size_of(nest.value.dtype());
+  for (const Var& axis : nest.axes) bytes = bytes * axis.extent();
+  std::set<Tensor> counted;
+  for (const Access& access : work.accesses) {
+    const Tensor tensor = tensor_of(access.load);
+    if (!counted.insert(tensor).second) continue;
+    Dim reads = access.depth;
+    for (const auto* vars : {&nest.axes, &access.loops}) {
+      for (const Var& var : *vars)
+        reads = reads * (access.position.mentions(var) ? var.extent() : 1);
+    }
+    bytes = bytes + (estimate(reads) < estimate(tensor.size()) ? reads : tensor.size()) *
+                        size_of(tensor.dtype());
+  }
+  return bytes;
+}
+
+double reuse_of(const Access& access, const Nest& nest) {
+  const auto unused = [&](const Var& axis) { return !access.position.mentions(axis); };
+  return points(nest.outer, unused) * points(nest.axes, unused);
+}
+
+bool can_pack(const Access& access, const Nest& nest) {
+  if (!access.is_reduced() || access.position.reads_data() ||
+      tensor_of(access.load).as<Scratch>() != nullptr)
+    return false;
+  const auto used = [&](const Var& var) { return access.position.mentions(var); };
+  return points(nest.outer, used) * points(nest.axes, used) * points(access.loops, used) <=
+         2 * static_cast<double>(estimate(tensor_of(access.load).size()));
+}
+
+}  // namespace kpack

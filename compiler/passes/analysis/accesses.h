@@ -1,0 +1,60 @@
+#pragma once
+
+#include "compiler/passes/analysis/nest.h"
+
+namespace kpack {
+
+/// The likely product of the extents of those variables that count.
+double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts);
+
+/// A load of a nest, and the reductions around it.
+struct Access {
+  Expr load;
+  Dim position;
+  std::vector<Var> loops;
+  int64_t depth = 1;  ///< How many neighbouring elements it reads: several for a dot.
+
+  double trips() const;
+  bool is_reduced() const { return !loops.empty() || depth > 1; }
+};
+
+/// What a nest does for each point, as the cost models see it.
+struct Workload {
+  explicit Workload(const Nest& nest);
+
+  std::vector<Access> accesses;
+  std::vector<Expr> reductions;  ///< The outermost ones.
+  std::vector<Dim> conditions;   ///< Each is tested for being at least 0.
+  Expr dot;                      ///< If its reduction is made of dots.
+  Dim reduced_operations;
+  int64_t other_operations = 0;
+  int element_bytes = 1;  ///< Of the widest type that it works in.
+};
+
+/// The loads in a nest's reductions, by whether they vary along its lane axis.
+struct Operands {
+  Operands(const Workload& work, const Var& lane);
+
+  bool is_contraction() const { return !broadcasts.empty() && !vectors.empty(); }
+  /// Whether the rows of a tile along `axis` would use the same vectors.
+  bool shares_vectors(const Var& axis) const;
+
+  std::vector<const Access*> vectors;
+  std::vector<const Access*> broadcasts;
+};
+
+/// Whether a short axis picks between results that are all made of the same few loads, as in a
+/// Winograd transform. A tile should span such an axis whole, and share those loads.
+bool is_spanned(const Var& axis, const Workload& work);
+
+/// Of its output, and of the part that it reads of each operand.
+Dim bytes_touched(const Nest& nest, const Workload& work);
+
+/// How many points of the nest read each element that `access` reads.
+double reuse_of(const Access& access, const Nest& nest);
+
+/// Whether the elements that `access` reads can be copied into reading order without being
+/// repeated many times over.
+bool can_pack(const Access& access, const Nest& nest);
+
+}  // namespace kpack

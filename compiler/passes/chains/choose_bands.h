@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/codegen/target.h"
+#include "compiler/passes/analysis/accesses.h"
+#include "compiler/passes/chains/chain.h"
+
+namespace kpack {
+
+/// The most that a kernel's scratch memory adds to the stack.
+inline constexpr int64_t max_scratch_bytes = 256 << 10;
+
+/// Sizes the bands of a chain. They must be small enough for the cache and for threads to share
+/// out, and large enough that tiles still reuse what they load.
+class BandChooser {
+ public:
+  explicit BandChooser(const Target& target) : target_(target) {}
+
+  /// Picks from the cuts of `chain`. Gives nothing if its stages do better apart.
+  std::optional<Chain> choose(const Chain& chain);
+
+  /// The bytes that a chosen chain keeps out of memory, less a price for what it computes twice.
+  double gain_of(const Chain& chain);
+
+ private:
+  std::optional<Chain> by_rows(const Chain& chain, const std::vector<size_t>& cuts);
+  std::optional<Chain> by_channels(const Chain& chain, std::vector<size_t> cuts, size_t channel);
+
+  const Workload& work_of(const Stage& stage);
+  bool has_weights(const Chain& chain);
+  bool can_cut_last(const Chain& chain, bool has_axes_left);
+  double cycles_of(const Stage& stage);
+  double bands_wanted(const Chain& chain);
+  double least_rows(const Chain& chain);
+  bool rereads_fit(const Chain& chain);
+  double most_rows(const Chain& chain);
+
+  const Target& target_;
+  std::map<Tensor, Workload> workloads_;
+};
+
+}  // namespace kpack

@@ -1,0 +1,183 @@
+// The input is cut into overlapping tiles, and each is transformed into a few points. The
+// convolution is then one matrix product for each point, and a last transform gives a tile of
+// outputs. The transforms are separable, and the scheduler spans a whole tile to share their parts.
+//
+// On quantised values every step is exact. The transformed inputs and weights are int16. Sums may
+// wrap around, since only the result has to fit in an int32.
+#include "compiler/passes/graph/use_winograd.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/ir/rewrite.h"
+#include "compiler/passes/graph/winograd_tiles.h"
+
+namespace kpack {
+namespace {
+
+bool find_roles(Convolution& found, const std::vector<Var>& axes) {
+  const auto is_axis = [&](const Var& var) { return std::ranges::count(axes, var) > 0; };
+  for (size_t i = 0; i < found.input->dims.size(); ++i) {
+    const Dim& index = found.input->dims[i];
+    const std::vector<Var> vars = index.vars().list();
+    if (vars.size() == 1 && index == vars[0] && is_axis(vars[0])) {
+      found.batch.push_back(vars[0]);
+    } else if (vars.size() == 1 && index == vars[0] && !found.channel) {
+      found.channel = vars[0];
+    } else if (vars.size() == 2 && is_axis(vars[0]) && !is_axis(vars[1]) &&
+               vars[1].extent().is_constant() && (index - vars[0] - vars[1]).is_constant()) {
+      found.slides.push_back({vars[0], vars[1], i});
+    } else if (!vars.empty()) {
+      return false;
+    }
+  }
+  for (const Var& axis : axes) {
+    if (!found.weight.mentions(axis)) continue;
+    if (found.filter || found.input.mentions(axis)) return false;
+    found.filter = axis;
+  }
+  // Each variable has one role.
+  return found.filter && found.channel &&
+         found.input->vars.atoms().size() == found.batch.size() + 2 * found.slides.size() + 1;
+}
+
+/// A dot product of bytes is so quick that wider operands would lose what the method gains.
+bool has_types(const Convolution& c, DType sum, const Target& target) {
+  if (sum == DType::float32) return c.input.dtype() == sum && c.weight.dtype() == sum;
+  return sum == DType::int32 && c.is_quantised() && c.weight.dtype() == DType::int8 &&
+         target.dot.input_types == std::vector{DType::int16};
+}
+
+std::optional<Convolution> match(const Expr& sum, const std::vector<Var>& axes,
+                                 const Target& target) {
+  const bool is_padded = sum[0].is(Op::when) && sum[0][2].is_value(0);
+  const Expr& product = is_padded ? sum[0][1] : sum[0];
+  if (sum->combiner != Op::add || !product.is(Op::multiply)) return std::nullopt;
+  const auto stored = [](const Expr& x) { return x.is(Op::cast) ? x[0] : x; };
+  Convolution found{stored(product[0]), stored(product[1]), {}, {}, {}, {}};
+  if (!found.input.is(Op::load) || !found.weight.is(Op::load) ||
+      !found.weight->tensor->is_constant || !has_types(found, sum.dtype(), target))
+    return std::nullopt;
+  if (!find_roles(found, axes) || found.slides.empty() || found.slides.size() > 2 ||
+      sum->bound.size() != found.slides.size() + 1)
+    return std::nullopt;
+  const Expr covered = found.covers(found.input->dims);
+  return (is_padded ? covered.same_as(sum[0][0]) : covered.is_value(1)) ? std::optional(found)
+                                                                        : std::nullopt;
+}
+
+/// An odd number has an inverse modulo 2^32, which undoes it even if the multiple wrapped around.
+Expr divide_exactly(const Expr& multiple, int64_t divisor) {
+  const int twos = std::countr_zero(static_cast<uint32_t>(divisor));
+  const auto odd = static_cast<uint32_t>(divisor >> twos);
+  uint32_t inverse = 1;
+  while (inverse * odd != 1) inverse *= 2 - inverse * odd;
+  return multiple * static_cast<int32_t>(inverse) >> twos;
+}
+
+/// Applies one matrix along each axis of `item`, and gives the result at `rows`.
+Expr transform(const std::vector<Tensor>& matrices, const Index& rows,
+               const std::function<Expr(const Index&)>& item, const Index& columns = {}) {
+  if (columns.size() == rows.size()) return item(columns);
+  const Tensor& matrix = matrices[columns.size()];
+  Expr sum = 0;
+  for (int64_t k = 0; k < matrix.dim(1).constant(); ++k) {
+    const Expr factor = matrix(rows[columns.size()], k);
+    const Expr value = transform(matrices, rows, item, join(columns, k));
+    sum = sum + when(equal(factor, 0), 0, value * cast(value.dtype(), factor));
+  }
+  return sum;
+}
+
+Tensor stage(const std::string& origin, DType type, const Shape& shape,
+             const std::function<Expr(const Index&)>& element) {
+  return make_tensor(type, shape, compute(type, shape, element)->definition, {}, origin);
+}
+
+/// [points..., channel, filter], one axis at a time, since the evaluator shares nothing.
+Tensor transformed_weights(const Convolution& c, const std::string& origin) {
+  std::vector<Var> vars;
+  Shape shape;
+  for (const Slide& slide : c.slides) vars.push_back(slide.tap);
+  vars.insert(vars.end(), {c.channel, c.filter});
+  for (const Var& var : vars) shape.push_back(var.extent());
+  const DType type = c.input.dtype();
+  Tensor weights = make_tensor(type, shape, Compute{vars, cast(type, c.weight)}, {}, origin);
+  for (int64_t axis = 0; const Slide& slide : c.slides) {
+    const Tensor g = c.matrices(slide).weight;
+    weights = stage(origin, type, splice(weights.shape(), axis, g.dim(0)), [&](const Index& i) {
+      return sum_over({g.dim(1)}, [&](const Index& k) {
+        return g(i[static_cast<size_t>(axis)], k) * weights(splice(i, axis, k));
+      });
+    });
+    ++axis;
+  }
+  return weights;
+}
+
+Expr transformed(const Convolution& c, const std::string& origin) {
+  Shape tiles;
+  Shape points;
+  Index tile(c.batch.begin(), c.batch.end());
+  Index within;
+  std::vector<Tensor> input_matrices;
+  std::vector<Tensor> output_matrices;
+  int64_t divisor = 1;
+  for (const Var& axis : c.batch) tiles.push_back(axis.extent());
+  for (const Slide& slide : c.slides) {
+    const WinogradMatrices matrices = c.matrices(slide);
+    divisor *= matrices.divisor;
+    input_matrices.push_back(matrices.input);
+    output_matrices.push_back(matrices.output);
+    tiles.push_back(slide.tiles());
+    points.emplace_back(slide.points());
+    tile.push_back(slide.place / slide.tile);
+    within.push_back(slide.place % slide.tile);
+  }
+  const int64_t first_point = std::ssize(tiles);
+  const int64_t last = first_point + std::ssize(points);
+
+  const Tensor inputs =
+      stage(origin, c.input.dtype(), join(tiles, points, c.channel.extent()), [&](const Index& i) {
+        return transform(input_matrices, part(i, first_point, last), [&](const Index& offsets) {
+          Rewriter at;
+          at.replace(c.batch, i).replace(c.channel, i.back());
+          for (size_t a = 0; const Slide& slide : c.slides) {
+            at.replace(slide.place, i[c.batch.size() + a] * slide.tile)
+                .replace(slide.tap, offsets[a]);
+            ++a;
+          }
+          const Index index = at(c.input->dims);
+          return when(c.covers(index), tensor_of(c.input)(index), 0);
+        });
+      });
+  const Tensor weights = transformed_weights(c, origin);
+  const Tensor products =
+      stage(origin, c.sum_type(), join(tiles, points, c.filter.extent()), [&](const Index& i) {
+        return sum_over({c.channel.extent()}, [&](const Index& k) {
+          return cast(c.sum_type(), inputs(part(i, 0, last), k)) *
+                 cast(c.sum_type(), weights(part(i, first_point, last), k, i.back()));
+        });
+      });
+  const Expr result = transform(
+      output_matrices, within, [&](const Index& point) { return products(tile, point, c.filter); });
+  return c.is_quantised() ? divide_exactly(result, divisor) : result;
+}
+
+}  // namespace
+
+Graph use_winograd(Graph graph, const Target& target) {
+  return rewrite_graph(std::move(graph), [&](const Tensor&, const Tensor& tensor) {
+    const auto* compute = tensor.as<Compute>();
+    if (compute == nullptr || !compute->body->has_reduce || tensor->is_constant) return tensor;
+    return with_body(tensor, Rewriter([&](const Expr& x) {
+                       const auto direct = x.is(Op::reduce) && is_outside_reductions(x, *compute)
+                                               ? match(x, compute->axes, target)
+                                               : std::nullopt;
+                       const auto tiled = direct ? with_best_tiles(*direct, target) : std::nullopt;
+                       return tiled ? transformed(*tiled, tensor->origin) : x;
+                     })(compute->body));
+  });
+}
+
+}  // namespace kpack

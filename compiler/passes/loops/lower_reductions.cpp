@@ -1,0 +1,330 @@
+#include "compiler/passes/loops/lower_reductions.h"
+
+#include <algorithm>
+#include <span>
+
+#include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/choose_lanes.h"
+
+namespace kpack {
+namespace {
+
+constexpr int64_t max_unrolled_taps = 16;
+constexpr int64_t max_unrolled_updates = 96;
+constexpr int64_t max_window_updates = 64;
+
+/// `if (conditions) sum = combine(sum, term)`
+struct Update {
+  Expr sum;
+  Op combiner;
+  std::vector<Expr> conditions;
+  Expr term;
+
+  Assignment assignment() const {
+    Expr next = combiner == Op::add && term.is(Op::multiply) ? fma(term[0], term[1], sum)
+                                                             : binary(combiner, term, sum);
+    if (conditions.empty()) return {sum, next};
+    Expr all = conditions[0];
+    for (const Expr& condition : std::span(conditions).subspan(1)) all = all && condition;
+    return {sum, when(all, next, sum)};
+  }
+};
+using Updates = std::vector<Update>;
+
+/// Moves the condition under which a term is more than the identity out of the term.
+void extract_conditions(Update& update) {
+  const Expr term = update.term;
+  if (term.is(Op::when) && term[2].same_as(identity_of(update.combiner, term.dtype()))) {
+    // Conditions are tested together, so only the first may guard a load in another.
+    const std::vector<Expr> parts = conjuncts(term[0]);
+    if (!update.conditions.empty() && !find_all(term[0], Op::load).empty()) return;
+    update.conditions.insert(update.conditions.end(), parts.begin(), parts.end());
+    update.term = term[1];
+    extract_conditions(update);
+  } else if (update.combiner == Op::add && term.is(Op::multiply) && term[0].is(Op::when) &&
+             term[0][2].is_value(0) && term[1].is(Op::load) && term[1]->tensor->is_constant) {
+    update.term = when(term[0][0], term[0][1] * term[1], 0);  // Explicit padding, times a weight.
+    extract_conditions(update);
+  }
+}
+
+Updates at(const Updates& updates, const Var& var, const Dim& value) {
+  Rewriter rewrite;
+  rewrite.replace(var, value);
+  Updates result;
+  for (Update update : updates) {
+    for (Expr& condition : update.conditions) condition = rewrite(condition);
+    if (std::ranges::any_of(update.conditions, [](const Expr& c) { return c.is_value(0); }))
+      continue;
+    std::erase_if(update.conditions, [](const Expr& c) { return c.is_value(1); });
+    update.term = rewrite(update.term);
+    result.push_back(std::move(update));
+  }
+  return result;
+}
+
+/// Removes and returns the scalar conditions that all updates have and that `wanted` accepts.
+std::vector<Expr> take_common(Updates& updates, const std::function<bool(const Expr&)>& wanted) {
+  std::vector<Expr> common;
+  for (const Expr& condition : std::vector(updates[0].conditions)) {
+    const auto is_it = [&](const Expr& other) { return other.same_as(condition); };
+    if (lane_of(condition->vars) || !wanted(condition) ||
+        !std::ranges::all_of(
+            updates, [&](const Update& u) { return std::ranges::any_of(u.conditions, is_it); })) {
+      continue;
+    }
+    for (Update& update : updates) std::erase_if(update.conditions, is_it);
+    common.push_back(condition);
+  }
+  return common;
+}
+
+Block accumulate(Updates updates, std::span<const Var> loops, const Target& target);
+
+/// Overlapping windows read one element at several taps. Taking the updates element by element
+/// keeps a single one of them in a register at a time.
+Block unroll_taps(const Updates& updates, const Var& var, const Target& target) {
+  std::vector<std::pair<int64_t, Update>> ordered;
+  FingerprintSet elements;
+  for (int64_t k = 0; k < var.extent().constant(); ++k) {
+    for (Update& update : at(updates, var, k)) {
+      int64_t position = 0;
+      for (const Expr& load : find_all(update.term, Op::load)) {
+        if (load->tensor->is_constant) continue;
+        position = position_of(load).constant();
+        elements.insert(Fingerprint(load->fingerprint).add(0));
+        break;
+      }
+      ordered.emplace_back(position, std::move(update));
+    }
+  }
+  FingerprintSet per_tap;
+  for (const Update& update : updates) {
+    for (const Expr& load : find_all(update.term, Op::load)) {
+      if (!load->tensor->is_constant) per_tap.insert(load->fingerprint);
+    }
+  }
+  if (4 * std::ssize(elements) <= 3 * std::ssize(per_tap) * var.extent().constant()) {
+    std::ranges::stable_sort(ordered, {}, [](const auto& entry) { return entry.first; });
+  }
+  Block block;
+  for (const auto& [position, update] : ordered)
+    append(block, lower_tile({update.assignment()}, target));
+  return block;
+}
+
+Block unroll(const Updates& updates, std::span<const Var> loops, const Dim& first, int64_t count,
+             const Target& target) {
+  Block block;
+  for (int64_t k = 0; k < count; ++k)
+    append(block, accumulate(at(updates, loops[0], first + k), loops.subspan(1), target));
+  return block;
+}
+
+/// A microcontroller spends whole cycles on a loop's own instructions.
+int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
+  if (!target.is_microcontroller) return steps >= 64 ? 4 : steps >= 16 ? 2 : 1;
+  const int64_t most = target.vector_bytes == 0 ? 16 : 8;
+  return std::clamp<int64_t>(4 * most / std::ssize(updates), 1,
+                             std::clamp<int64_t>(steps, 1, most));
+}
+
+/// Whether the outer loop of a small window is better written out, with a test on each of its rows.
+bool is_small_window(const Updates& updates, std::span<const Var> loops, const Target& target) {
+  // LLVM would hoist whole vectors of dots' operands, only to spill them.
+  if (!target.is_microcontroller || loops.size() < 2 ||
+      (target.dot.has_scalar_sums && updates[0].term.is(Op::dot)))
+    return false;
+  Dim steps = std::ssize(updates);
+  for (const Var& var : loops) steps = steps * var.extent();
+  return steps.is_constant() && steps.constant() <= max_window_updates;
+}
+
+/// Runs the first loop only over the values at which the conditions common to all updates hold.
+Block clamped_loop(Updates updates, std::span<const Var> loops, const Target& target) {
+  const Var& var = loops[0];
+  Dim begin = 0;
+  Dim end = var.extent();
+  const auto is_bound = [&](const Expr& c) {
+    if (!c.is(Op::holds) || c->dims[0].reads_data()) return false;
+    const Dim stride = stride_of(c->dims[0], var).value_or(0);
+    return stride != 0 && stride.is_constant() &&
+           std::ranges::none_of(loops.subspan(1),
+                                [&](const Var& inner) { return c.mentions(inner); });
+  };
+  for (const Expr& bound : take_common(updates, is_bound)) {
+    const Dim stride = stride_of(bound->dims[0], var).value_or(0);
+    const Dim rest = bound->dims[0] - stride * var;
+    if (stride.constant() > 0) {
+      begin = max(begin, ceil_divide(-rest, stride));
+    } else {
+      end = min(end, rest / -stride + 1);
+    }
+  }
+  const Dim trips = end - begin;
+  const int64_t step = loops.size() == 1 && trips.is_constant()
+                           ? steps_per_trip(trips.constant(), updates, target)
+                           : 1;
+  Block block = loop(0, trips / step, [&](const Dim& k) {
+    return unroll(updates, loops, begin + k * step, step, target);
+  });
+  if (step > 1)
+    append(block, unroll(updates, loops, end - trips % step, trips.constant() % step, target));
+  return block;
+}
+
+Block accumulate(Updates updates, std::span<const Var> loops, const Target& target) {
+  if (updates.empty()) return {};
+  const std::vector<Expr> invariant = take_common(updates, [&](const Expr& c) {
+    return c.is(Op::holds) && !c->dims[0].reads_data() &&
+           std::ranges::none_of(loops, [&](const Var& var) { return c.mentions(var); });
+  });
+
+  Block block;
+  if (loops.empty()) {
+    std::vector<Assignment> tile;
+    for (const Update& update : updates) tile.push_back(update.assignment());
+    block = lower_tile(std::move(tile), target);
+  } else {
+    const Var& var = loops[0];
+    const int64_t taps = var.extent().is_constant() ? var.extent().constant() : INT32_MAX;
+    Updates rest = updates;
+    const bool has_common =
+        !take_common(rest, [&](const Expr& c) { return c.mentions(var); }).empty();
+    // Conditions that differ between rows cannot become loop bounds, but they fold when unrolled.
+    const bool uneven = std::ranges::any_of(rest, [&](const Update& update) {
+      return std::ranges::any_of(
+          update.conditions, [&](const Expr& c) { return c.mentions(var) && !lane_of(c->vars); });
+    });
+    const bool is_short = loops.size() == 1 && !has_common && taps < 8 &&
+                          taps * std::ssize(updates) <= max_unrolled_updates;
+    if (is_short || (taps < 8 && is_small_window(updates, loops, target)) ||
+        (uneven && taps <= max_unrolled_taps)) {
+      block = loops.size() == 1 && !updates[0].term.is(Op::dot)
+                  ? unroll_taps(updates, var, target)
+                  : unroll(updates, loops, 0, taps, target);
+    } else {
+      block = clamped_loop(std::move(updates), loops, target);
+    }
+  }
+  for (const Expr& condition : invariant) block = branch(condition, std::move(block));
+  return block;
+}
+
+/// An outermost reduction of a tile, and when its value is needed.
+struct Needed {
+  Expr reduction;
+  Expr condition;
+  int uses = 0;
+  Expr biased;  ///< `reduction + constant`, if that is how it is used.
+};
+
+void find_reductions(const Expr& x, const Expr& condition, FingerprintSet& seen,
+                     std::vector<Needed>& found) {
+  if (!seen.insert(Fingerprint(x->fingerprint).add(condition->fingerprint)).second) return;
+  for (size_t i = 0; i < x->operands.size(); ++i) {
+    if (!x[i]->has_reduce) continue;
+    Expr inner = condition;
+    if (x.is(Op::when) && i > 0) {
+      const Expr side = i == 1 ? x[0] : !x[0];
+      inner = condition.is_value(1) ? side : when(condition, side, 0);
+    }
+    if (!x[i].is(Op::reduce)) {
+      find_reductions(x[i], inner, seen, found);
+      continue;
+    }
+    auto known =
+        std::ranges::find_if(found, [&](const Needed& n) { return n.reduction.same_as(x[i]); });
+    if (known == found.end()) known = found.insert(known, {x[i], inner, 0, {}});
+    if (!known->condition.same_as(inner)) known->condition = known->condition || inner;
+    ++known->uses;
+    const bool adds_bias = x.is(Op::add) && i == 0 && x[0]->combiner == Op::add &&
+                           inner.is_value(1) && x[1].is(Op::load) && x[1]->tensor->is_constant &&
+                           lane_of(x[0]->vars) == lane_of(x->vars);
+    if (adds_bias) known->biased = x;
+  }
+}
+
+}  // namespace
+
+Expr split_reductions(const Expr& value, int lanes, int64_t tile_size, const Target& target) {
+  if (!value->has_reduce) return value;
+  const int64_t count = std::ssize(find_all(value, Op::reduce));
+  return Rewriter([&](const Expr& x) {
+    if (!x.is(Op::reduce)) return x;
+    const Var along = choose_lane_loop(x, lanes);
+    const Var var = along ? along : x->bound.back();
+    const int width = along ? lanes : 1;
+    const bool is_windowed =
+        std::ranges::any_of(find_all(x, Op::holds), [&](const Expr& c) { return c.mentions(var); });
+    const int64_t wanted =
+        std::min<int64_t>(target.accumulators_in_flight / (tile_size * count), 4);
+    const int64_t parts = is_windowed ? 1
+                                      : std::clamp<int64_t>(estimate(var.extent()) / width / 4, 1,
+                                                            std::max<int64_t>(wanted, 1));
+    if (parts * width == 1) return x;
+
+    // `trips` steps of `copies` vectors each, from `start`.
+    const auto stretch = [&](const Dim& start, const Dim& trips, int64_t copies, const Var& lane) {
+      std::vector<Var> loops = x->bound;
+      const Var step = *std::ranges::find(loops, var) = Var::index(trips);
+      Expr total = identity_of(x->combiner, x.dtype());
+      for (int64_t i = 0; i < copies; ++i) {
+        const Expr term = substitute(x[0], var, start + (step * copies + i) * width + lane);
+        total = binary(x->combiner, total, reduce(x->combiner, loops, term));
+      }
+      return total;
+    };
+    const Dim vectors = var.extent() / width;
+    const Var lane = Var::index(width, width);
+    const Expr whole = binary(x->combiner, stretch(0, vectors / parts, parts, lane),
+                              stretch(vectors / parts * parts * width, vectors % parts, 1, lane));
+    const Dim left = var.extent() % width;
+    if (left == 0) return across(x->combiner, lane, whole);
+    const Var tail = Var::index(left, width);
+    const Expr rest = across(x->combiner, tail, stretch(vectors * width, 1, 1, tail));
+    return binary(x->combiner, across(x->combiner, lane, whole),
+                  when(left > 0, rest, identity_of(x->combiner, x.dtype())));
+  })(value);
+}
+
+Block lower_tile(std::vector<Assignment> tile, const Target& target) {
+  std::vector<Needed> found;
+  FingerprintSet seen;
+  for (const auto& [target, value] : tile) {
+    if (!value->has_reduce) continue;
+    ExprNode parent;  // Gives a value that is itself a reduction something to be an operand of.
+    parent.op = Op::negate;
+    parent.operands = {value};
+    find_reductions(finish(std::move(parent)), literal(DType::boolean, 1), seen, found);
+  }
+
+  Block block;
+  Rewriter with_sums;
+  while (!found.empty()) {
+    const std::vector<Var> loops = found[0].reduction->bound;
+    std::vector<Assignment> starts;
+    Updates updates;
+    for (const auto& [reduction, condition, uses, biased] : found) {
+      if (reduction->bound != loops) continue;
+      const Expr identity = identity_of(reduction->combiner, reduction.dtype());
+      const Expr term = when(condition, reduction[0], identity);
+      const Var lane = lane_of(term->vars);
+      const Expr sum =
+          lane ? local(term.dtype(), lane->lanes).stored({lane}) : local(term.dtype()).stored({});
+      const bool from_bias = biased.defined() && uses == 1 &&
+                             !(target.dot.has_scalar_sums && !find_all(term, Op::dot).empty());
+      starts.push_back({sum, from_bias ? biased[1] : identity});
+      with_sums.replace(from_bias ? biased : reduction, sum);
+      extract_conditions(updates.emplace_back(Update{sum, reduction->combiner, {}, term}));
+    }
+    std::erase_if(found, [&](const Needed& needed) { return needed.reduction->bound == loops; });
+    block.push_back(write(std::move(starts)));
+    append(block, accumulate(std::move(updates), loops, target));
+  }
+  for (Assignment& assignment : tile) assignment.value = with_sums(assignment.value);
+  block.push_back(write(std::move(tile)));
+  return block;
+}
+
+}  // namespace kpack

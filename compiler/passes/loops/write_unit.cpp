@@ -1,0 +1,150 @@
+#include "compiler/passes/loops/write_unit.h"
+
+#include <algorithm>
+
+#include "compiler/ir/rewrite.h"
+#include "compiler/passes/loops/cache_hints.h"
+#include "compiler/passes/loops/lower_reductions.h"
+
+namespace kpack {
+namespace {
+
+class NestWriter {
+ public:
+  NestWriter(const Nest& nest, const Schedule& plan, const Target& target, Tensor output)
+      : nest_(nest),
+        plan_(plan),
+        target_(target),
+        output_(std::move(output)),
+        hints_(nest, plan, output_, target),
+        interior_value_(nest.value) {
+    Rewriter inside;
+    for (const Dim& condition : plan.border_conditions)
+      inside.replace(holds(condition), literal(DType::boolean, 1));
+    interior_value_ = inside(nest.value);
+  }
+
+  Block write_unit(const Index& outer, const Dim& unit) {
+    outer_ = outer;
+    // A square's tiles follow the output through memory, and the squares follow the input.
+    const auto turned = [&](Index index) {
+      if (plan_.square_side > 0) std::swap(index[index.size() - 2], index.back());
+      return index;
+    };
+    unit_ = turned(unflatten(unit, turned(plan_.chunks())));
+    return write_axis(0);
+  }
+
+ private:
+  struct Place {
+    Dim start;
+    const Run* run;
+  };
+
+  Block write_axis(size_t depth) {
+    if (depth == plan_.axes.size()) return write_tile();
+    const TiledAxis& axis = plan_.axes[depth];
+    const Dim begin = unit_[depth] * axis.chunk;
+    const Dim end = axis.chunk > 0 ? begin + axis.chunk : axis.tiles();
+    Block block;
+    Dim first;  // The number of the run's first tile.
+    for (const Run& run : axis.runs) {
+      const auto body = [&](const Dim& tile) {
+        places_.push_back({run.start + tile * run.size, &run});
+        Block inner = write_axis(depth + 1);
+        places_.pop_back();
+        return inner;
+      };
+      if (run.count == 0) continue;
+      if (run.count.range().high == 1 || run.most == Dim(1)) {
+        const Expr is_due =
+            axis.chunk > 0 ? begin <= first && first < end : literal(DType::boolean, 1);
+        append(block, branch(run.count > 0 && is_due, body(0)));
+      } else if (axis.chunk == 1) {
+        append(block, branch(inside(begin - first, run.count), body(begin - first)));
+      } else {
+        append(block, loop(max(begin - first, 0),
+                           axis.chunk > 0 ? min(end - first, run.count) : run.count, body));
+      }
+      first = first + run.count;
+    }
+    return block;
+  }
+
+  Block write_tile() const {
+    Rewriter outer;
+    outer.replace(nest_.outer, outer_);
+    Index rows = {0};
+    Index columns = {0};
+    bool interior = false;
+    for (size_t i = 0; i < places_.size(); ++i) {
+      const auto& [start, run] = places_[i];
+      const Var& var = plan_.axes[i].var;
+      if (var == plan_.row) {
+        interior = run->interior;
+        for (rows.clear(); std::ssize(rows) < run->size;) rows.push_back(start + std::ssize(rows));
+      } else if (var == plan_.lane) {
+        columns = vectors_of(start, *run);
+      } else {
+        outer.replace(var, start);
+      }
+    }
+
+    const Expr value = split_reductions(outer(interior ? interior_value_ : nest_.value),
+                                        plan_.lane ? 1 : plan_.lanes,
+                                        std::ssize(rows) * std::ssize(columns), target_);
+    const Expr element = output_.stored({outer(nest_.position)});
+    std::vector<Assignment> tile;
+    Shape spans;
+    for (const Var& axis : plan_.unrolled) spans.push_back(axis.extent());
+    for (const Dim& row : rows) {
+      for (const Dim& column : columns) {
+        for (int64_t point = 0; point < volume(spans).constant(); ++point) {
+          Rewriter here;
+          here.replace(plan_.unrolled, unflatten(point, spans));
+          if (plan_.row) here.replace(plan_.row, row);
+          if (plan_.lane) here.replace(plan_.lane, column);
+          tile.push_back({here(element), here(value)});
+        }
+      }
+    }
+    Block block = lower_tile(tile, target_);
+    if (target_.is_microcontroller) return block;
+    Index corner;
+    for (const Place& place : places_) corner.push_back(place.start);
+    return hints_.apply(std::move(block), {outer_, corner, std::ssize(rows), columns, tile});
+  }
+
+  /// The positions along the lane axis of each vector in a tile.
+  Index vectors_of(const Dim& start, const Run& run) const {
+    Index vectors;
+    for (int64_t offset = 0; offset < run.size; offset += plan_.lanes) {
+      const Dim used = clamp(run.used - offset, 0, plan_.lanes);
+      if (used == 0) break;
+      vectors.push_back(start + offset +
+                        (used == plan_.lanes ? whole_vector_ : Var::index(used, plan_.lanes)));
+    }
+    return vectors;
+  }
+
+  const Nest& nest_;
+  const Schedule& plan_;
+  const Target& target_;
+  Tensor output_;
+  CacheHints hints_;
+  Expr interior_value_;
+  Var whole_vector_ = Var::index(plan_.lanes, plan_.lanes);
+  Index outer_;
+  Index unit_;
+  std::vector<Place> places_;
+};
+
+}  // namespace
+
+Block write_unit(const ScheduledNest& scheduled, const Index& outer, const Dim& unit,
+                 const Target& target) {
+  return NestWriter(scheduled.nest, scheduled.plan, target, scheduled.output)
+      .write_unit(outer, unit);
+}
+
+}  // namespace kpack

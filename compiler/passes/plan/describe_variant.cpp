@@ -1,0 +1,230 @@
+#include "compiler/passes/plan/describe_variant.h"
+
+#include <algorithm>
+
+#include "compiler/ir/evaluate.h"
+#include "compiler/ir/rewrite.h"
+#include "compiler/passes/plan/plan_arena.h"
+#include "packer/error.h"
+#include "packer/prebuilt_kernel.h"
+
+namespace kpack {
+namespace {
+
+using schema::Space;
+using schema::StepKind;
+
+uint32_t narrow(size_t count) { return static_cast<uint32_t>(count); }
+
+std::vector<Var> symbols_of(const Graph& graph) {
+  VarSet symbols;
+  for (const Tensor& input : graph.inputs) symbols.add(input->dims);
+  return symbols.list();
+}
+
+class VariantWriter {
+ public:
+  VariantWriter(const Entry& entry, Plan& plan, const Pools& pools)
+      : entry_(entry),
+        plan_(plan),
+        code_(pools.code),
+        constants_(pools.constants),
+        pack_(pools.pack),
+        program_(symbols_of(entry.graph)) {}
+
+  schema::VariantT write(std::optional<int64_t> max_arena) {
+    write_signature();
+    for (const Guard& guard : plan_.guards) program_.check(guard);
+    arena_ = plan_arena(plan_, Space::arena, program_);
+    host_arena_ = plan_arena(plan_, Space::host_arena, program_);
+    variant_.host_arena_bytes =
+        std::make_unique<schema::Size>(DimProgram::size_of(host_arena_.bytes, host_arena_.bytes));
+    if (max_arena) check_arena(*max_arena);
+    check_addressable();
+    variant_.arena_bytes =
+        std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
+    variant_.arena_alignment = arena_alignment;
+    variant_.stream_count = narrow(plan_.stream_count);
+    variant_.event_count = narrow(plan_.event_count);
+    for (size_t i = 0; i < plan_.input_count + plan_.output_count; ++i) record_of(i);
+    for (Phase& phase : plan_.phases) write_phase(phase);
+    // The last phase is never skipped, so it leaves the shapes of the outputs behind.
+    for (size_t i = 0; i < plan_.output_count; ++i) use(plan_.input_count + i);
+    program_.finish(variant_);
+    if (variant_.soc.empty() ||
+        std::ranges::count(variant_.kernels, schema::KernelKind::cpu, &schema::KernelT::kind) > 0) {
+      variant_.architecture = code_.target().architecture;
+      variant_.features = code_.target().features;
+    }
+    return std::move(variant_);
+  }
+
+ private:
+  void write_signature() {
+    variant_.target = code_.target().name;
+    variant_.soc = code_.target().soc;
+    variant_.input_names = entry_.input_names;
+    variant_.output_names = entry_.output_names;
+    for (const Var& symbol : symbols_of(entry_.graph)) {
+      auto& record = *variant_.symbols.emplace_back(std::make_unique<schema::SymbolT>());
+      record.name = symbol->name;
+      record.low = symbol->range.low;
+      record.high = symbol->has_high() ? symbol->range.high : -1;
+    }
+  }
+
+  void check_arena(int64_t limit) const {
+    if (arena_.bytes.range.high <= limit) return;
+    for (const Var& symbol : symbols_of(entry_.graph)) {
+      if (symbol->has_high() || arena_.bytes.range.high != Interval::infinity) continue;
+      throw Error(
+          "--max-arena needs a bound on the dim \"{0}\"\n  fix it with --dim {0}=128, or bound it "
+          "with --dim {0}=1..512",
+          symbol->name);
+    }
+    std::string peak;
+    for (const size_t i : arena_.peak) {
+      const Buffer& buffer = plan_.buffers[i];
+      peak += fmt::format("\n  {} bytes from {}", buffer.bytes().range().high, buffer.origin);
+    }
+    throw Error("the arena needs {} bytes, but --max-arena is {}; at its peak it holds{}",
+                arena_.bytes.range.high, limit, peak);
+  }
+
+  /// Indices are as wide as pointers. A size that only a run decides cannot pass this either, since
+  /// its buffer has to exist.
+  void check_addressable() const {
+    for (const Buffer& buffer : plan_.buffers) {
+      if (code_.target().pointer_bits == 64 || buffer.bytes().range().low <= INT32_MAX) continue;
+      throw Error("{} takes {} bytes, more than a 32-bit target can address", buffer.origin,
+                  buffer.bytes().range().low);
+    }
+  }
+
+  uint64_t add_constant(const Tensor& tensor) { return constants_.add(evaluate(tensor).bytes()); }
+
+  schema::Size offset_of(size_t index) {
+    const Buffer& buffer = plan_.buffers[index];
+    const Buffer& whole = plan_.buffers[plan_.whole_of(index)];
+    DimProgram::Value start =
+        (whole.space == Space::host_arena ? host_arena_ : arena_).offsets[plan_.whole_of(index)];
+    if (whole.space == Space::constants)
+      start = program_.value_of(static_cast<int64_t>(add_constant(whole.values)));
+    if (whole.space == Space::slots)
+      start = program_.value_of(int64_t{8} * program_.slot_of(whole.dim));
+    const auto offset =
+        program_.combine(schema::Opcode::add, start, program_.value_of(buffer.offset));
+    return DimProgram::size_of(start, offset);
+  }
+
+  uint32_t record_of(size_t index) {
+    const auto [entry, is_new] = records_.try_emplace(index, variant_.tensors.size());
+    if (!is_new) return entry->second;
+    const Buffer& buffer = plan_.buffers[index];
+    const Buffer& whole = plan_.buffers[plan_.whole_of(index)];
+    const uint32_t first_dim = narrow(variant_.dims.size());
+    const schema::Size bytes = within(buffer.origin, [&] {
+      for (const Dim& dim : buffer.shape) variant_.dims.push_back(program_.size_of(dim));
+      return program_.size_of(buffer.bytes());
+    });
+    variant_.tensors.emplace_back(
+        offset_of(index), bytes, first_dim, static_cast<uint8_t>(buffer.shape.size()),
+        static_cast<uint8_t>(buffer.dtype), whole.space, narrow(whole.index));
+    return entry->second;
+  }
+
+  /// The buffer's record, with its late sizes computed in the present phase.
+  uint32_t use(size_t buffer) {
+    const uint32_t index = record_of(buffer);
+    const schema::Tensor& tensor = variant_.tensors[index];
+    program_.demand(tensor.offset().actual());
+    program_.demand(tensor.bytes().actual());
+    for (uint32_t axis = 0; axis < tensor.rank(); ++axis)
+      program_.demand(variant_.dims[tensor.first_dim() + axis].actual());
+    return index;
+  }
+
+  void write_generated(Kernel kernel, schema::KernelT& record) {
+    VarSet vars;
+    visit(kernel.body, [&](const Expr& x) {
+      vars.add(x->vars);
+      if (const Var lane = lane_of(x->vars)) vars.add(lane.high().vars());
+      if (x.is(Op::load)) vars.add(x->tensor->dims);
+    });
+    if (!kernel.body.empty() && kernel.body[0].var)
+      vars.remove(kernel.body[0].var);  // Its own trips.
+    for (const Var& var : vars.list()) {
+      if (var->kind != Atom::Kind::index) kernel.dim_slots.emplace_back(var, program_.slot_of(var));
+    }
+
+    for (const Tensor& weights : kernel.constants)
+      record.constant_offsets.push_back(add_constant(weights));
+    record.block_dim = std::make_unique<schema::Size>(program_.size_of(kernel.block_dim));
+    const auto operations = program_.value_of(capacity_of(kernel.operations).value_or(0));
+    record.operations = std::make_unique<schema::Size>(DimProgram::size_of(operations, operations));
+    record.failures = kernel.failures;
+    record.code_offset = code_.add(std::move(kernel));
+  }
+
+  void write_foreign(const Foreign& foreign, schema::KernelT& record) {
+    foreign.kernel->describe(record, pack_);
+    record.output_count = narrow(foreign.outputs.size());
+    record.op = std::make_unique<schema::OpT>(*foreign.op);
+    record.operations = std::make_unique<schema::Size>(0, -1, -1);
+    if (record.kind != schema::KernelKind::cpu) return;
+    record.code_offset = within(
+        record.name, [&] { return code_.add(foreign.kernel->binary, foreign.kernel->symbol); });
+  }
+
+  uint32_t write_kernel(Task& task) {
+    schema::KernelT& record = *variant_.kernels.emplace_back(std::make_unique<schema::KernelT>());
+    record.name = task.name;
+    record.input_count = narrow(task.reads.size());
+    record.output_count = narrow(task.writes.size());
+    for (const size_t buffer : task.reads) record.arguments.push_back(use(buffer));
+    for (const size_t buffer : task.writes) record.arguments.push_back(use(buffer));
+    if (task.foreign.kernel) {
+      write_foreign(task.foreign, record);
+    } else {
+      write_generated(std::move(task.kernel), record);
+    }
+    return narrow(variant_.kernels.size() - 1);
+  }
+
+  void write_phase(Phase& phase) {
+    program_.start_phase();
+    for (const auto& [dim, value] : phase.assignments) program_.assign(dim, value);
+    for (const Guard& guard : phase.guards) program_.check(guard);
+    const int condition = phase.condition ? program_.demand(*phase.condition) : -1;
+    variant_.phases.emplace_back(0, 0, narrow(variant_.steps.size()), narrow(phase.tasks.size()),
+                                 condition, narrow(phase.next), narrow(phase.otherwise));
+    for (Task& task : phase.tasks) {
+      uint32_t first = narrow(task.event);
+      if (task.kind == StepKind::launch) first = write_kernel(task);
+      if (task.kind == StepKind::memcpy || task.kind == StepKind::memset)
+        first = use(task.writes[0]);
+      const uint32_t second = task.kind == StepKind::memcpy ? use(task.reads[0]) : task.pattern;
+      variant_.steps.emplace_back(task.kind, static_cast<uint16_t>(task.stream), first, second);
+    }
+  }
+
+  const Entry& entry_;
+  Plan& plan_;
+  CodePool& code_;
+  ConstantPool& constants_;
+  PackWriter& pack_;
+  DimProgram program_;
+  Arena arena_;
+  Arena host_arena_;
+  std::map<size_t, uint32_t> records_;
+  schema::VariantT variant_;
+};
+
+}  // namespace
+
+schema::VariantT describe_variant(const Entry& entry, Plan plan, const Pools& pools,
+                                  std::optional<int64_t> max_arena) {
+  return VariantWriter(entry, plan, pools).write(max_arena);
+}
+
+}  // namespace kpack
