@@ -6,8 +6,8 @@
 #include "compiler/cli/outputs.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/frontend/tflite_state.h"
-#include "compiler/ops/kop_ops.h"
-#include "compiler/ops/lower_model.h"
+#include "compiler/lower/lower_model.h"
+#include "compiler/ops/kop/ops.h"
 #include "compiler/passes/pipeline.h"
 #include "packer/error.h"
 

@@ -19,7 +19,7 @@ readers = static_library(
   '../../compiler/frontend/tflite.cpp',
   '../../compiler/frontend/tflite_state.cpp',
   '../../compiler/ir/array.cpp',
-  '../../compiler/ops/kop_library.cpp',
+  '../../compiler/ops/kop/library.cpp',
   cpp_args: fuzz_args,
   dependencies: compiler_deps,
   override_options: ['optimization=0', 'unity=on', 'unity_size=8'],

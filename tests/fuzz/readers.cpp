@@ -8,8 +8,8 @@
 #include "compiler/frontend/singleop.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/frontend/tflite.h"
-#include "compiler/ops/kop_ops.h"
-#include "compiler/ops/lower_model.h"
+#include "compiler/lower/lower_model.h"
+#include "compiler/ops/kop/ops.h"
 #include "tests/fuzz/targets.h"
 
 namespace kpack::fuzz {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/ops/fixed_functions.h"
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/fixed_functions.h"
+#include "compiler/ops/tflite/tflite.h"
 
 namespace kpack {
 namespace {

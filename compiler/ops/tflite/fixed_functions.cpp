@@ -1,4 +1,4 @@
-#include "compiler/ops/fixed_functions.h"
+#include "compiler/ops/tflite/fixed_functions.h"
 
 #include <cmath>
 #include <numbers>

@@ -1,4 +1,4 @@
-#include "compiler/ops/kop_functions.h"
+#include "compiler/ops/kop/functions.h"
 
 #include "compiler/ops/library.h"
 

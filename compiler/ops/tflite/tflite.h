@@ -1,8 +1,8 @@
 // What TFLite's ops share. A tensor's scale and zero point come from its declaration.
 #pragma once
 
-#include "compiler/ops/fixed_point.h"
 #include "compiler/ops/library.h"
+#include "compiler/ops/tflite/fixed_point.h"
 
 namespace kpack {
 

@@ -1,4 +1,4 @@
-#include "compiler/ops/fixed_point.h"
+#include "compiler/ops/tflite/fixed_point.h"
 
 #include <cmath>
 

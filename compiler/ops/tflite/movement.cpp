@@ -1,7 +1,7 @@
 // TFLite's ops that move elements. Shapes are static, so a reshape follows its declared output.
 #include <algorithm>
 
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/tflite.h"
 
 namespace kpack {
 namespace {

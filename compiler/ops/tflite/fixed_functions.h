@@ -1,7 +1,7 @@
 // Functions in fixed point, each to the bit as TFLite approximates it. All values are int32.
 #pragma once
 
-#include "compiler/ops/fixed_point.h"
+#include "compiler/ops/tflite/fixed_point.h"
 
 namespace kpack {
 

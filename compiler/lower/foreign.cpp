@@ -1,6 +1,6 @@
-#include "compiler/ops/foreign.h"
+#include "compiler/lower/foreign.h"
 
-#include "compiler/ops/op_record.h"
+#include "compiler/lower/op_record.h"
 #include "packer/atc.h"
 
 namespace kpack {

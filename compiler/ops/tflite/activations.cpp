@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "compiler/ops/fixed_functions.h"
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/fixed_functions.h"
+#include "compiler/ops/tflite/tflite.h"
 
 namespace kpack {
 namespace {

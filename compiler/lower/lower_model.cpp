@@ -1,15 +1,15 @@
-#include "compiler/ops/lower_model.h"
+#include "compiler/lower/lower_model.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "compiler/ir/print.h"
-#include "compiler/ops/entry_inputs.h"
-#include "compiler/ops/foreign.h"
-#include "compiler/ops/kop_ops.h"
+#include "compiler/lower/entry_inputs.h"
+#include "compiler/lower/foreign.h"
+#include "compiler/lower/op_record.h"
+#include "compiler/ops/kop/ops.h"
 #include "compiler/ops/library.h"
-#include "compiler/ops/op_record.h"
 
 namespace kpack {
 namespace {

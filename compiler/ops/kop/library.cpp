@@ -6,8 +6,8 @@
 #include <set>
 #include <sstream>
 
-#include "compiler/ops/kop_functions.h"
-#include "compiler/ops/kop_ops.h"
+#include "compiler/ops/kop/functions.h"
+#include "compiler/ops/kop/ops.h"
 
 namespace kpack::kop {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/ops/kop_interpreter.h"
+#include "compiler/ops/kop/interpreter.h"
 
 #include <algorithm>
 #include <charconv>
@@ -7,8 +7,8 @@
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/rewrite.h"
-#include "compiler/ops/kop_functions.h"
-#include "compiler/ops/kop_ops.h"
+#include "compiler/ops/kop/functions.h"
+#include "compiler/ops/kop/ops.h"
 #include "compiler/ops/library.h"
 
 namespace kpack::kop {

@@ -1,7 +1,7 @@
 // TFLite's convolutions, fully connected layers and pools, on NHWC tensors.
 #include <algorithm>
 
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/tflite.h"
 #include "compiler/ops/window.h"
 
 namespace kpack {

@@ -1,4 +1,4 @@
-#include "compiler/ops/entry_inputs.h"
+#include "compiler/lower/entry_inputs.h"
 
 #include <fmt/format.h>
 

@@ -1,5 +1,5 @@
 // TFLite's transposed convolution and batched matrix product.
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/tflite.h"
 #include "compiler/ops/window.h"
 
 namespace kpack {

@@ -1,13 +1,13 @@
 // Lowers one use of a .kop op: binds its signature to the operands, then runs its statements.
-#include "compiler/ops/kop_ops.h"
+#include "compiler/ops/kop/ops.h"
 
 #include <algorithm>
 #include <span>
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/print.h"
-#include "compiler/ops/kop_functions.h"
-#include "compiler/ops/kop_interpreter.h"
+#include "compiler/ops/kop/functions.h"
+#include "compiler/ops/kop/interpreter.h"
 #include "compiler/ops/library.h"
 
 namespace kpack::kop {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/ops/lower_model.h"
+#include "compiler/lower/lower_model.h"
 
 namespace kpack {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compiler/ops/interpolation.h"
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/tflite.h"
 
 namespace kpack {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/ops/tflite.h"
+#include "compiler/ops/tflite/tflite.h"
 
 #include <cmath>
 

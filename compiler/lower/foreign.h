@@ -1,8 +1,8 @@
 // Ops whose kernel kpack does not generate.
 #pragma once
 
+#include "compiler/lower/lower_model.h"
 #include "compiler/ops/call.h"
-#include "compiler/ops/lower_model.h"
 
 namespace kpack {
 

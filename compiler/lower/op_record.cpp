@@ -1,4 +1,4 @@
-#include "compiler/ops/op_record.h"
+#include "compiler/lower/op_record.h"
 
 namespace kpack {
 namespace {
