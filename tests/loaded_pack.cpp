@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "compiler/codegen/targets/instructions.h"
+#include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack::test {
 namespace {

@@ -1,4 +1,4 @@
-"""Fits the polynomials of the inline math functions: writes compiler/codegen/polynomials.h.
+"""Fits the polynomials of the inline math functions: writes compiler/codegen/cpu/polynomials.h.
 
 Each one interpolates its function at Chebyshev nodes, in 60-digit arithmetic, with the least
 degree that meets its tolerance. Run it with mpmath installed, then format the header.
@@ -12,7 +12,7 @@ from typing import Any
 import mpmath as mp
 
 mp.mp.dps = 60
-HEADER = Path(__file__).parent.parent / "compiler/codegen/polynomials.h"
+HEADER = Path(__file__).parent.parent / "compiler/codegen/cpu/polynomials.h"
 
 
 @dataclass

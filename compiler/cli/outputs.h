@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/cli/commands.h"
-#include "compiler/codegen/target.h"
+#include "compiler/targets/target.h"
 #include "packer/files.h"
 
 namespace kpack::cli {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "compiler/cli/commands.h"
-#include "compiler/codegen/target.h"
+#include "compiler/targets/target.h"
 
 namespace kpack::cli {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "compiler/codegen/backend.h"
+#include "compiler/codegen/cpu/backend.h"
 #include "packer/pack_writer.h"
 
 namespace kpack {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "compiler/codegen/target.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/targets/target.h"
 #include "packer/flat_image.h"
 
 namespace kpack {

@@ -9,8 +9,8 @@ includes = []
 foreach folder : ['.', 'schema', 'runtime/include']
   includes += '-I' + meson.project_source_root() / folder
 endforeach
-routines = files('../codegen/routines/routines.cpp')
-soft_float = files('../codegen/routines/soft_float.h')
+routines = files('../codegen/cpu/routines/routines.cpp')
+soft_float = files('../codegen/cpu/routines/soft_float.h')
 
 # RV32 passes every scalar as it is, so its IR suits all targets. Above -O1, LLVM would recognise
 # some routines, and turn them into calls to themselves.

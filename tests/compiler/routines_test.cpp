@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "compiler/codegen/routines/soft_float.h"
+#include "compiler/codegen/cpu/routines/soft_float.h"
 #include "tests/catch.h"
 
 namespace kpack::test {

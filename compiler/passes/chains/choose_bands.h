@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "compiler/codegen/target.h"
 #include "compiler/passes/analysis/accesses.h"
 #include "compiler/passes/chains/chain.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

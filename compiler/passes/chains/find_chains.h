@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "compiler/codegen/target.h"
 #include "compiler/passes/chains/chain.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/codegen/target.h"
 #include "compiler/ir/kernel.h"
 #include "compiler/passes/chains/chain.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/codegen/target.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 namespace {

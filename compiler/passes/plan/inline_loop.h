@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/codegen/target.h"
 #include "compiler/passes/plan/plan.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

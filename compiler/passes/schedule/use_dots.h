@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/codegen/target.h"
 #include "compiler/passes/analysis/nest.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

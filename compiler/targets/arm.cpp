@@ -1,6 +1,6 @@
-#include "compiler/codegen/targets/arm.h"
+#include "compiler/targets/arm.h"
 
-#include "compiler/codegen/targets/arm_instructions.h"
+#include "compiler/codegen/cpu/arm_instructions.h"
 
 namespace kpack {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "compiler/codegen/memory.h"
-#include "compiler/codegen/target.h"
+#include "compiler/codegen/cpu/memory.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

@@ -1,4 +1,4 @@
-#include "compiler/codegen/memory.h"
+#include "compiler/codegen/cpu/memory.h"
 
 #include <bit>
 

@@ -1,10 +1,10 @@
-#include "compiler/codegen/targets/arm_instructions.h"
+#include "compiler/codegen/cpu/arm_instructions.h"
 
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsARM.h>
 
-#include "compiler/codegen/targets/instructions.h"
+#include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack {
 namespace {

@@ -1,7 +1,7 @@
 // The integer instructions of Arm's three kinds of SIMD that LLVM does not find by itself.
 #pragma once
 
-#include "compiler/codegen/target.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

@@ -2,8 +2,8 @@
 
 #include <llvm/IR/Module.h>
 
-#include "compiler/codegen/target.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

@@ -3,7 +3,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 
-#include "compiler/codegen/target.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

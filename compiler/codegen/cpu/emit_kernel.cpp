@@ -1,8 +1,8 @@
 // A kernel is two functions. The body takes each buffer as a `noalias` parameter, and is optimised
 // in that form. The entry unpacks `kpack_kernel_args`, and the body is then inlined into it.
-#include "compiler/codegen/emit_kernel.h"
+#include "compiler/codegen/cpu/emit_kernel.h"
 
-#include "compiler/codegen/expr_emitter.h"
+#include "compiler/codegen/cpu/expr_emitter.h"
 
 namespace kpack {
 namespace {

@@ -1,7 +1,7 @@
 // The part of ExprEmitter that does arithmetic on indices.
 #include <algorithm>
 
-#include "compiler/codegen/expr_emitter.h"
+#include "compiler/codegen/cpu/expr_emitter.h"
 
 namespace kpack {
 

@@ -1,11 +1,11 @@
-#include "compiler/codegen/expr_emitter.h"
+#include "compiler/codegen/cpu/expr_emitter.h"
 
 #include <llvm/IR/InlineAsm.h>
 
 #include <algorithm>
 
-#include "compiler/codegen/expand_math.h"
-#include "compiler/codegen/interleave.h"
+#include "compiler/codegen/cpu/expand_math.h"
+#include "compiler/codegen/cpu/interleave.h"
 #include "compiler/ir/rewrite.h"
 
 namespace kpack {

@@ -1,8 +1,8 @@
-#include "compiler/codegen/targets/riscv.h"
+#include "compiler/targets/riscv.h"
 
 #include <llvm/IR/IntrinsicsRISCV.h>
 
-#include "compiler/codegen/targets/instructions.h"
+#include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack {
 namespace {

@@ -1,11 +1,11 @@
-#include "compiler/codegen/targets/x86.h"
+#include "compiler/targets/x86.h"
 
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
 
 #include <algorithm>
 
-#include "compiler/codegen/targets/x86_instructions.h"
+#include "compiler/codegen/cpu/x86_instructions.h"
 
 namespace kpack {
 

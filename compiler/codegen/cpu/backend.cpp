@@ -1,4 +1,4 @@
-#include "compiler/codegen/backend.h"
+#include "compiler/codegen/cpu/backend.h"
 
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DiagnosticInfo.h>
@@ -11,9 +11,9 @@
 
 #include <mutex>
 
+#include "compiler/codegen/cpu/emit_kernel.h"
+#include "compiler/codegen/cpu/hide_invariants.h"
 #include "compiler/codegen/embedded.h"
-#include "compiler/codegen/emit_kernel.h"
-#include "compiler/codegen/hide_invariants.h"
 
 namespace kpack {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "compiler/codegen/arithmetic.h"
+#include "compiler/codegen/cpu/arithmetic.h"
 
 namespace kpack {
 

@@ -1,8 +1,8 @@
-#include "compiler/codegen/interleave.h"
+#include "compiler/codegen/cpu/interleave.h"
 
 #include <algorithm>
 
-#include "compiler/codegen/expand_math.h"
+#include "compiler/codegen/cpu/expand_math.h"
 
 namespace kpack {
 

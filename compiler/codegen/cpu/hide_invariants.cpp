@@ -1,4 +1,4 @@
-#include "compiler/codegen/hide_invariants.h"
+#include "compiler/codegen/cpu/hide_invariants.h"
 
 #include <llvm/Analysis/LoopInfo.h>
 #include <llvm/IR/Dominators.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/codegen/target.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "compiler/codegen/target.h"
 #include "compiler/ir/stmt.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 

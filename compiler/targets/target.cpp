@@ -1,10 +1,10 @@
-#include "compiler/codegen/target.h"
+#include "compiler/targets/target.h"
 
 #include <algorithm>
 
-#include "compiler/codegen/targets/arm.h"
-#include "compiler/codegen/targets/riscv.h"
-#include "compiler/codegen/targets/x86.h"
+#include "compiler/targets/arm.h"
+#include "compiler/targets/riscv.h"
+#include "compiler/targets/x86.h"
 
 namespace kpack {
 

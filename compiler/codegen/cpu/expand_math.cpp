@@ -1,9 +1,9 @@
-#include "compiler/codegen/expand_math.h"
+#include "compiler/codegen/cpu/expand_math.h"
 
 #include <cmath>
 #include <numbers>
 
-#include "compiler/codegen/polynomials.h"
+#include "compiler/codegen/cpu/polynomials.h"
 
 namespace kpack {
 namespace {

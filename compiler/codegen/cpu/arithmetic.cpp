@@ -1,4 +1,4 @@
-#include "compiler/codegen/arithmetic.h"
+#include "compiler/codegen/cpu/arithmetic.h"
 
 #include <cmath>
 #include <numeric>

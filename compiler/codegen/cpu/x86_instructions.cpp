@@ -1,8 +1,8 @@
-#include "compiler/codegen/targets/x86_instructions.h"
+#include "compiler/codegen/cpu/x86_instructions.h"
 
 #include <llvm/IR/IntrinsicsX86.h>
 
-#include "compiler/codegen/targets/instructions.h"
+#include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack {
 namespace {
