@@ -3,7 +3,7 @@
 #include <map>
 #include <tuple>
 
-#include "packer/files.h"
+#include "packer/support/files.h"
 
 namespace kpack {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "packer/error.h"
-#include "packer/files.h"
+#include "packer/support/error.h"
+#include "packer/support/files.h"
 
 namespace kpack {
 namespace {

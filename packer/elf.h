@@ -2,7 +2,7 @@
 
 #include <llvm/Object/ELFObjectFile.h>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 

@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "packer/elf.h"
-#include "packer/files.h"
+#include "packer/support/files.h"
 
 LLD_HAS_DRIVER(elf)
 

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "packer/error.h"
-#include "packer/files.h"
+#include "packer/support/error.h"
+#include "packer/support/files.h"
 
 namespace kpack {
 namespace {

@@ -22,12 +22,12 @@ foreach name : ['fmt', 'nlohmann_json', 'zlib', 'libzstd', 'libsodium']
 endforeach
 packer = static_library(
   'kpack-packer',
-  'atc.cpp',
+  'ascend/atc.cpp',
+  'ascend/tbe_import.cpp',
+  'ascend/tbe_metadata.cpp',
   'constant_pool.cpp',
   'depfile.cpp',
-  'files.cpp',
   'flat_image.cpp',
-  'json_reader.cpp',
   'keys.cpp',
   'pack_linker.cpp',
   'pack_object.cpp',
@@ -35,8 +35,8 @@ packer = static_library(
   'pack_writer.cpp',
   'prebuilt_kernel.cpp',
   'signing.cpp',
-  'tbe_import.cpp',
-  'tbe_metadata.cpp',
+  'support/files.cpp',
+  'support/json_reader.cpp',
   dependencies: packer_deps,
 )
 packer_dep = declare_dependency(link_with: packer, dependencies: packer_deps)

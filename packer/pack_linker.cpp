@@ -1,7 +1,7 @@
 #include "packer/pack_linker.h"
 
-#include "packer/error.h"
 #include "packer/pack_reader.h"
+#include "packer/support/error.h"
 #include "schema/file_header.h"
 
 namespace kpack {

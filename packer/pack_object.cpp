@@ -6,8 +6,8 @@
 
 #include <cstring>
 
-#include "packer/error.h"
 #include "packer/pack_writer.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -1,6 +1,6 @@
 #include "packer/pack_reader.h"
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 #include "schema/file_header.h"
 
 namespace kpack {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "packer/files.h"
+#include "packer/support/files.h"
 #include "schema/pack_generated.h"
 
 namespace kpack {

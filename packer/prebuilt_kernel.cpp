@@ -1,7 +1,7 @@
 #include "packer/prebuilt_kernel.h"
 
-#include "packer/error.h"
 #include "packer/flat_image.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

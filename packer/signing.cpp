@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 #include "schema/file_header.h"
 
 namespace kpack {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "packer/files.h"
 #include "packer/keys.h"
+#include "packer/support/files.h"
 
 namespace kpack {
 

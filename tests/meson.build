@@ -3,8 +3,8 @@ catch2 = dependency('catch2', required: false)
 if catch2.found()
   executable(
     'unit_tests',
-    '../compiler/cli/emulate.cpp',
-    '../compiler/cli/runner.cpp',
+    '../compiler/cli/execute/emulate.cpp',
+    '../compiler/cli/execute/runner.cpp',
     'compiler/dim_test.cpp',
     'compiler/math_test.cpp',
     'compiler/random_graph_test.cpp',

@@ -3,12 +3,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "compiler/cli/emulate.h"
-#include "compiler/cli/peaks.h"
+#include "compiler/cli/execute/emulate.h"
+#include "compiler/cli/execute/peaks.h"
 #include "compiler/cli/run_options.h"
 
 #include "kpack/tasks.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack::cli {
 namespace {

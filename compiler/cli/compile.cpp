@@ -9,7 +9,7 @@
 #include "compiler/lower/lower_model.h"
 #include "compiler/ops/kop/ops.h"
 #include "compiler/passes/pipeline.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack::cli {
 namespace {

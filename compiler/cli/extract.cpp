@@ -1,5 +1,5 @@
 #include "compiler/cli/commands.h"
-#include "compiler/cli/runner.h"
+#include "compiler/cli/execute/runner.h"
 #include "packer/pack_reader.h"
 
 namespace kpack::cli {

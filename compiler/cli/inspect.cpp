@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
 #include "compiler/cli/commands.h"
-#include "compiler/cli/describe_pack.h"
-#include "compiler/cli/pack_page.h"
-#include "compiler/cli/runner.h"
-#include "packer/files.h"
+#include "compiler/cli/execute/runner.h"
+#include "compiler/cli/report/describe_pack.h"
+#include "compiler/cli/report/pack_page.h"
+#include "packer/support/files.h"
 
 namespace kpack::cli {
 namespace {

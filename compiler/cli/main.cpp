@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "compiler/cli/commands.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace {
 

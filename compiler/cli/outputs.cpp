@@ -6,11 +6,11 @@
 
 #include <numeric>
 
-#include "compiler/cli/pack_header.h"
+#include "compiler/cli/report/pack_header.h"
 #include "packer/depfile.h"
-#include "packer/error.h"
 #include "packer/pack_object.h"
 #include "packer/pack_writer.h"
+#include "packer/support/error.h"
 
 namespace kpack::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "compiler/cli/commands.h"
 #include "compiler/targets/target.h"
-#include "packer/files.h"
+#include "packer/support/files.h"
 
 namespace kpack::cli {
 

@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 
-#include "compiler/cli/emulate.h"
+#include "compiler/cli/execute/emulate.h"
 #include "compiler/cli/run_options.h"
 
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/frontend/tensor_file.h"
-#include "packer/error.h"
-#include "packer/files.h"
+#include "packer/support/error.h"
+#include "packer/support/files.h"
 
 namespace kpack::cli {
 namespace {

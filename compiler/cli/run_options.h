@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/cli/commands.h"
-#include "compiler/cli/runner.h"
+#include "compiler/cli/execute/runner.h"
 
 namespace kpack::cli {
 

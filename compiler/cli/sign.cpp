@@ -1,5 +1,5 @@
 #include "compiler/cli/commands.h"
-#include "compiler/cli/runner.h"
+#include "compiler/cli/execute/runner.h"
 #include "packer/signing.h"
 
 namespace kpack::cli {

@@ -23,7 +23,7 @@ embedded = [
   ),
 ]
 
-harness = files('../cli/emulator/harness.cpp', '../../runtime/cross/libc.cpp')
+harness = files('../cli/execute/emulator/harness.cpp', '../../runtime/cross/libc.cpp')
 # The driver links only "eabi", but code for "elf" calls the routines by their usual names.
 arm = ['-mfloat-abi=soft', '-Xclang', '-triple', '-Xclang']
 foreach name, flags : {
@@ -36,7 +36,7 @@ foreach name, flags : {
   embedded += custom_target(
     input: [harness, core_sources, name.endswith('64') ? [] : routines],
     output: name + '.o',
-    depend_files: [soft_float, core_headers, files('../cli/emulator/job.h')],
+    depend_files: [soft_float, core_headers, files('../cli/execute/emulator/job.h')],
     command: [
       clang, freestanding, flags, '-Os', '-ffunction-sections', '-fuse-ld=lld', '-nostdlib', '-r',
       includes, '@INPUT@', '-o', '@OUTPUT@',

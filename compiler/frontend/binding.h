@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/frontend/model.h"
-#include "packer/json_reader.h"
+#include "packer/support/json_reader.h"
 
 namespace kpack {
 

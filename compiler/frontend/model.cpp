@@ -5,9 +5,9 @@
 #include "compiler/frontend/onnx.h"
 #include "compiler/frontend/singleop.h"
 #include "compiler/frontend/tflite.h"
-#include "packer/error.h"
-#include "packer/files.h"
-#include "packer/json_reader.h"
+#include "packer/support/error.h"
+#include "packer/support/files.h"
+#include "packer/support/json_reader.h"
 
 namespace kpack {
 

@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "compiler/ir/array.h"
-#include "packer/tbe_import.h"
+#include "packer/ascend/tbe_import.h"
 
 namespace kpack {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/onnx_tensor.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "compiler/frontend/ascend_names.h"
 #include "compiler/frontend/binding.h"
-#include "packer/json_reader.h"
+#include "packer/support/json_reader.h"
 
 namespace kpack {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/ir/evaluate.h"
-#include "packer/error.h"
-#include "packer/files.h"
+#include "packer/support/error.h"
+#include "packer/support/files.h"
 
 namespace kpack {
 namespace {

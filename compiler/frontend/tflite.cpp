@@ -9,7 +9,7 @@
 
 #include "compiler/frontend/tflite_state.h"
 #include "compiler/ir/tensor.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

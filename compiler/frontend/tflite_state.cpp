@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

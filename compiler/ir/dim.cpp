@@ -5,7 +5,7 @@
 #include <atomic>
 #include <numeric>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "compiler/ir/rewrite.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/ir/scope.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -1,7 +1,7 @@
 #include "compiler/lower/foreign.h"
 
 #include "compiler/lower/op_record.h"
-#include "packer/atc.h"
+#include "packer/ascend/atc.h"
 
 namespace kpack {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "compiler/frontend/model.h"
 #include "compiler/ir/scope.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 

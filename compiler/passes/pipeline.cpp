@@ -13,7 +13,7 @@
 #include "compiler/passes/plan/assign_streams.h"
 #include "compiler/passes/plan/describe_variant.h"
 #include "compiler/passes/plan/sequence.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "compiler/ir/print.h"
 #include "compiler/ir/rewrite.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 #include "tests/catch.h"
 
 namespace kpack::test {

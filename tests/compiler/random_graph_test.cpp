@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/cli/emulate.h"
+#include "compiler/cli/execute/emulate.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/ir/evaluate.h"
 #include "tests/catch.h"

@@ -4,7 +4,7 @@
 #include <new>
 #include <span>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 #include "tests/fuzz/targets.h"
 
 namespace {

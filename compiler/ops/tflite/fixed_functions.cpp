@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "compiler/ir/tensor.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

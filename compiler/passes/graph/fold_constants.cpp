@@ -4,7 +4,7 @@
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/rewrite.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -5,8 +5,8 @@
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/plan/plan_arena.h"
-#include "packer/error.h"
 #include "packer/prebuilt_kernel.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/print.h"
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {

@@ -9,7 +9,7 @@
 #include "compiler/passes/graph/fuse.h"
 #include "compiler/passes/loops/lower_kernel.h"
 #include "compiler/passes/plan/inline_loop.h"
-#include "packer/tbe_import.h"
+#include "packer/ascend/tbe_import.h"
 
 namespace kpack {
 namespace {

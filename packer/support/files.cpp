@@ -1,4 +1,4 @@
-#include "packer/files.h"
+#include "packer/support/files.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/raw_ostream.h>
@@ -7,7 +7,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 

@@ -1,4 +1,4 @@
-#include "packer/json_reader.h"
+#include "packer/support/json_reader.h"
 
 #include <algorithm>
 #include <sstream>

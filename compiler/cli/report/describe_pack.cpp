@@ -1,13 +1,13 @@
-#include "compiler/cli/describe_pack.h"
+#include "compiler/cli/report/describe_pack.h"
 
 #include <fmt/format.h>
 #include <llvm/Support/JSON.h>
 
-#include "compiler/cli/arena_blocks.h"
-#include "compiler/cli/runner.h"
+#include "compiler/cli/execute/runner.h"
+#include "compiler/cli/report/arena_blocks.h"
 #include "compiler/ir/dtype.h"
-#include "packer/error.h"
 #include "packer/pack_reader.h"
+#include "packer/support/error.h"
 #include "schema/file_header.h"
 
 namespace kpack::cli {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/cli/runner.h"
+#include "compiler/cli/execute/runner.h"
 
 namespace kpack::cli {
 

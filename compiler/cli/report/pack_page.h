@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/cli/describe_pack.h"
+#include "compiler/cli/report/describe_pack.h"
 
 namespace kpack::cli {
 

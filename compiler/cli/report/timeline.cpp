@@ -1,4 +1,4 @@
-#include "compiler/cli/timeline.h"
+#include "compiler/cli/report/timeline.h"
 
 #include <algorithm>
 #include <map>

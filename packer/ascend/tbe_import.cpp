@@ -1,4 +1,4 @@
-#include "packer/tbe_import.h"
+#include "packer/ascend/tbe_import.h"
 
 #include <fmt/format.h>
 #include <llvm/ADT/StringExtras.h>
@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <set>
 
+#include "packer/ascend/tbe_metadata.h"
 #include "packer/elf.h"
-#include "packer/json_reader.h"
-#include "packer/tbe_metadata.h"
+#include "packer/support/json_reader.h"
 
 namespace kpack {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/cli/peaks.h"
+#include "compiler/cli/execute/peaks.h"
 
 #include <algorithm>
 #include <chrono>

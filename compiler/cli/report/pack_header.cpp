@@ -1,4 +1,4 @@
-#include "compiler/cli/pack_header.h"
+#include "compiler/cli/report/pack_header.h"
 
 #include <fmt/format.h>
 #include <llvm/ADT/StringExtras.h>

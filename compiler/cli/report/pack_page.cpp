@@ -1,6 +1,6 @@
-#include "compiler/cli/pack_page.h"
+#include "compiler/cli/report/pack_page.h"
 
-#include "compiler/cli/timeline.h"
+#include "compiler/cli/report/timeline.h"
 
 namespace kpack::cli {
 namespace {

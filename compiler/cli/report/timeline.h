@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/cli/describe_pack.h"
-#include "compiler/cli/markup.h"
+#include "compiler/cli/report/describe_pack.h"
+#include "compiler/cli/report/markup.h"
 
 namespace kpack::cli {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <variant>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 

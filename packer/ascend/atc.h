@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "packer/files.h"
+#include "packer/support/files.h"
 
 namespace kpack {
 

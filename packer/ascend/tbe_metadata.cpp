@@ -1,11 +1,11 @@
-#include "packer/tbe_metadata.h"
+#include "packer/ascend/tbe_metadata.h"
 
 #include <llvm/ADT/APFloat.h>
 #include <llvm/ADT/StringExtras.h>
 
 #include <map>
 
-#include "packer/json_reader.h"
+#include "packer/support/json_reader.h"
 
 namespace kpack {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/cli/runner.h"
+#include "compiler/cli/execute/runner.h"
 
 #include <fmt/format.h>
 

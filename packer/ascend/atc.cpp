@@ -1,8 +1,8 @@
-#include "packer/atc.h"
+#include "packer/ascend/atc.h"
 
 #include <llvm/Support/Program.h>
 
-#include "packer/error.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 

@@ -1,4 +1,4 @@
-#include "compiler/cli/emulate.h"
+#include "compiler/cli/execute/emulate.h"
 
 #include <llvm/Support/Program.h>
 
@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "compiler/cli/emulator/job.h"
+#include "compiler/cli/execute/emulator/job.h"
 #include "compiler/codegen/embedded.h"
 #include "compiler/ir/dim.h"
 #include "packer/elf.h"

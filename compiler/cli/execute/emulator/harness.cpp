@@ -1,5 +1,5 @@
 // Bare-metal firmware that runs one job with the real runtime core, and reports by semihosting.
-#include "compiler/cli/emulator/job.h"
+#include "compiler/cli/execute/emulator/job.h"
 
 using kpack::emulator::Job;
 using kpack::emulator::Outcome;

@@ -4,8 +4,8 @@
 
 #include "compiler/ir/array.h"
 #include "kpack/session.hpp"
-#include "packer/error.h"
-#include "packer/files.h"
+#include "packer/support/error.h"
+#include "packer/support/files.h"
 
 namespace kpack::cli {
 

@@ -1,4 +1,4 @@
-#include "compiler/cli/arena_blocks.h"
+#include "compiler/cli/report/arena_blocks.h"
 
 #include <map>
 #include <optional>
