@@ -5,11 +5,11 @@ if catch2.found()
     'unit_tests',
     '../compiler/cli/execute/emulate.cpp',
     '../compiler/cli/execute/runner.cpp',
-    'compiler/dim_test.cpp',
-    'compiler/math_test.cpp',
-    'compiler/random_graph_test.cpp',
-    'compiler/random_model.cpp',
-    'compiler/routines_test.cpp',
+    'compiler/codegen/math_test.cpp',
+    'compiler/codegen/routines_test.cpp',
+    'compiler/ir/dim_test.cpp',
+    'conformance/random_graph_test.cpp',
+    'conformance/random_model.cpp',
     'loaded_pack.cpp',
     'main.cpp',
     'runtime/api_test.cpp',
@@ -22,7 +22,7 @@ if catch2.found()
   )
 endif
 
-shared_module('acl_double', 'ascend/acl_double.cpp')
+shared_module('acl_double', 'runtime/ascend/acl_double.cpp')
 
 if cpp.has_link_argument('-fsanitize=thread')
   executable(

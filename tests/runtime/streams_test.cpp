@@ -3,7 +3,7 @@
 #include <set>
 
 #include "tests/catch.h"
-#include "tests/compiler/random_model.h"
+#include "tests/conformance/random_model.h"
 
 namespace kpack::test {
 namespace {

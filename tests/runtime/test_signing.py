@@ -128,7 +128,7 @@ def test_link_stores_equal_weights_once(tmp_path):
 
 
 def test_link_keeps_vendor_binaries_with_their_kernels(tmp_path):
-    kept = ROOT / "tests/compatibility/format1"
+    kept = ROOT / "tests/schema/format1"
     kpack("link", kept / "ops.kpack", kept / "ascend.kpack", "-o", tmp_path / "both.kpack")
     for name, path in [("before", kept / "ascend.kpack"), ("after", tmp_path / "both.kpack")]:
         kpack("extract", path, "-o", tmp_path / name)

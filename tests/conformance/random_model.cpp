@@ -1,5 +1,5 @@
 // Nodes are proposed blindly, and kept if the op's own shape rule accepts them.
-#include "tests/compiler/random_model.h"
+#include "tests/conformance/random_model.h"
 
 #include <fmt/format.h>
 

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from harness import BUILD, ROOT, Pack, Refused, assert_close, kpack, sample
 
-HERE = ROOT / "tests/compatibility"
+HERE = ROOT / "tests/schema"
 KEPT = HERE / "format1"
 
 

@@ -4,7 +4,7 @@
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/ir/evaluate.h"
 #include "tests/catch.h"
-#include "tests/compiler/random_model.h"
+#include "tests/conformance/random_model.h"
 
 namespace kpack::test {
 namespace {
