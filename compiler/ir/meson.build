@@ -1,0 +1,16 @@
+compiler_sources += files(
+  'array.cpp',
+  'bounds.cpp',
+  'dim.cpp',
+  'dtype.cpp',
+  'evaluate.cpp',
+  'expr.cpp',
+  'kernel.cpp',
+  'print.cpp',
+  'procedure.cpp',
+  'rewrite.cpp',
+  'scalar.cpp',
+  'scope.cpp',
+  'stmt.cpp',
+  'tensor.cpp',
+)

@@ -1,0 +1,6 @@
+compiler_sources += files(
+  'entry_inputs.cpp',
+  'foreign.cpp',
+  'lower_model.cpp',
+  'op_record.cpp',
+)
