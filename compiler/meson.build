@@ -1,5 +1,5 @@
 compiler_sources = []
-foreach folder : ['cli', 'lower', 'ops', 'frontend', 'passes', 'codegen', 'targets', 'ir']
+foreach folder : ['cli', 'driver', 'lower', 'ops', 'frontend', 'passes', 'codegen', 'targets', 'ir']
   subdir(folder)
 endforeach
 subdir('cross')

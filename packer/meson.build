@@ -37,6 +37,7 @@ packer = static_library(
   'signing.cpp',
   'support/files.cpp',
   'support/json_reader.cpp',
+  'support/threads.cpp',
   dependencies: packer_deps,
 )
 packer_dep = declare_dependency(link_with: packer, dependencies: packer_deps)

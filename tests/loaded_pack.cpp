@@ -17,12 +17,13 @@ void succeed(const std::function<kpack_status(kpack_error*)>& call) {
   if (call(&error) != KPACK_OK) throw runtime::Error(error);
 }
 
-PackWriter compile_one(const Entry& entry, CompileOptions options) {
-  if (options.targets.empty()) options.targets = {find_target("native").value()};
-  return compile([&](const Target&) { return std::vector{entry}; }, options);
-}
-
 }  // namespace
+
+PackWriter pack_of(const std::vector<Entry>& entries, const CompileOptions& options) {
+  BuildOptions build;
+  build.passes = options;
+  return write_pack([&](const Target&) { return entries; }, options.targets, build);
+}
 
 Fenced::Fenced(size_t bytes) : size_(bytes) {
   const auto page = static_cast<size_t>(getpagesize());
@@ -74,7 +75,7 @@ LoadedPack::LoadedPack(const Model& model, const CompileOptions& options)
     : LoadedPack(lower_models({model}, {})[0], options) {}
 
 LoadedPack::LoadedPack(const Entry& entry, const CompileOptions& options)
-    : LoadedPack(compile_one(entry, options)) {}
+    : LoadedPack(pack_of({entry}, options)) {}
 
 LoadedPack::LoadedPack(PackWriter writer) {
   const std::vector<Bytes> parts = writer.finish();

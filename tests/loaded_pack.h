@@ -1,7 +1,6 @@
 #pragma once
 
-#include "compiler/lower/lower_model.h"
-#include "compiler/passes/pipeline.h"
+#include "compiler/driver/request.h"
 #include "kpack/session.hpp"
 
 namespace kpack::test {
@@ -22,6 +21,12 @@ class Fenced {
 /// The targets whose code runs here. Where the widest does not, its tiles and masks are still
 /// tested, compiled for the instructions that this machine has.
 std::vector<Target> runnable_targets();
+
+struct CompileOptions : PassOptions {
+  std::vector<Target> targets = {find_target("native").value()};
+};
+
+PackWriter pack_of(const std::vector<Entry>& entries, const CompileOptions& options);
 
 /// A pack compiled into memory.
 class LoadedPack {

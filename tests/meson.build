@@ -7,6 +7,7 @@ if catch2.found()
     '../compiler/cli/execute/runner.cpp',
     'compiler/codegen/math_test.cpp',
     'compiler/codegen/routines_test.cpp',
+    'compiler/driver/driver_test.cpp',
     'compiler/ir/dim_test.cpp',
     'conformance/random_graph_test.cpp',
     'conformance/random_model.cpp',

@@ -4,29 +4,20 @@
 
 #include "compiler/cli/commands.h"
 #include "compiler/cli/outputs.h"
-#include "compiler/frontend/tensor_file.h"
-#include "compiler/frontend/tflite_state.h"
-#include "compiler/lower/lower_model.h"
-#include "compiler/ops/kop/ops.h"
-#include "compiler/passes/pipeline.h"
-#include "packer/support/error.h"
+#include "compiler/driver/driver.h"
 
 namespace kpack::cli {
 namespace {
 
+/// The flags that a Request does not hold as they are written.
 struct Arguments {
-  std::vector<std::string> inputs;
-  std::vector<std::string> targets = {"native"};
+  Request request;
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
   std::vector<std::string> constants;
   std::vector<std::string> dtypes;
   std::vector<std::string> attributes;
-  std::vector<std::string> externals;
-  bool allows_fallback = false;
-  bool carries_state = false;
   Outputs outputs;
-  CompileOptions options;
 };
 
 /// Splits NAME=VALUE. Names may hold '=', but of the values only a path may.
@@ -54,142 +45,69 @@ DimSpec parse_dim(const std::string& flag, const std::string& text) {
   return dim;
 }
 
-InputOverrides read_overrides(const Arguments& arguments, FileLog& files) {
-  InputOverrides overrides;
-  for (const std::string& setting : arguments.dims) {
-    const auto [name, value] = split_setting("--dim", setting, false);
-    overrides.dims[name] = parse_dim("--dim", value);
-  }
-  for (const std::string& setting : arguments.shapes) {
-    const auto [name, value] = split_setting("--shape", setting, false);
-    ShapeSpec& shape = overrides.shapes[name] = {};
-    std::istringstream dims(lower_case(value));
-    for (std::string dim; std::getline(dims, dim, 'x');) shape.push_back(parse_dim("--shape", dim));
-  }
-  for (const std::string& setting : arguments.constants) {
-    const auto [name, path] = split_setting("--const", setting, true);
-    overrides.constants[name] = read_tensor_file(path, files);
-  }
-  return overrides;
-}
-
-constexpr std::string_view ascend_prefix = "ascend:";
-
-std::optional<Target> find_ascend_target(const std::string& name, const std::string& host) {
-  const std::string soc = name.substr(ascend_prefix.size());
-  const auto is_allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-';
-  };
-  std::optional<Target> target = find_target(host);
-  if (!target || soc.empty() || !std::ranges::all_of(soc, is_allowed)) return std::nullopt;
-  target->name = name;
-  target->soc = soc;
-  return target;
-}
-
-/// An Ascend target's host is the first CPU target, or else this machine.
-std::vector<Target> find_targets(const std::vector<std::string>& names) {
-  const auto is_cpu = [](const std::string& name) { return !name.starts_with(ascend_prefix); };
-  const auto first_cpu = std::ranges::find_if(names, is_cpu);
-  const std::string host = first_cpu != names.end() ? *first_cpu : "native";
-  std::vector<Target> targets;
-  for (const std::string& name : names) {
-    const std::optional<Target> target =
-        is_cpu(name) ? find_target(name) : find_ascend_target(name, host);
-    if (!target) {
-      throw CLI::ValidationError(
-          "--target", fmt::format("there is no target \"{}\"; `kpack targets` lists them",
-                                  find_target(host) ? name : host));
-    }
-    if (std::ranges::count(targets, target->name, &Target::name) == 0) targets.push_back(*target);
-  }
-  return targets;
-}
-
-std::vector<Model> models_of(const kop::Library& library, const Arguments& arguments) {
-  std::map<std::string, DType> types;
-  for (const std::string& setting : arguments.dtypes) {
-    const auto [name, value] = split_setting("--dtype", setting, false);
-    if (!dtype_named(value))
-      throw CLI::ValidationError("--dtype", fmt::format("\"{}\" is not a dtype", value));
-    types[name] = dtype_named(value).value();
-  }
-  std::map<std::string, std::string> attributes;
-  for (const std::string& setting : arguments.attributes)
-    attributes.insert(split_setting("--attr", setting, false));
-  return kop::standalone_models(library, types, attributes);
-}
-
-void settle_state(Model& model, bool is_carried) {
-  if (is_carried) return carry_state(model.graph);
-  if (!has_state(model.graph)) return;
-  fmt::print(stderr,
-             "kpack: note: {} has state, which each run starts afresh\n  --carry-state makes it "
-             "inputs and outputs\n",
-             model.source);
-}
-
 void show_progress(size_t done, size_t total) {
   fmt::print(stderr, "\r\033[K");
   if (done < total) fmt::print(stderr, "compiling kernels: {}/{}", done, total);
 }
 
-void run(Arguments arguments) {
-  arguments.outputs.check_usage();
-  CompileOptions& options = arguments.options;
-  options.targets = find_targets(arguments.targets);
-  if (isatty(STDERR_FILENO) != 0) options.progress = show_progress;
+Request request_of(const Arguments& arguments) {
+  Request request = arguments.request;
+  for (const std::string& setting : arguments.dims) {
+    const auto [name, value] = split_setting("--dim", setting, false);
+    request.dims[name] = parse_dim("--dim", value);
+  }
+  for (const std::string& setting : arguments.shapes) {
+    const auto [name, value] = split_setting("--shape", setting, false);
+    ShapeSpec& shape = request.shapes[name] = {};
+    std::istringstream dims(lower_case(value));
+    for (std::string dim; std::getline(dims, dim, 'x');) shape.push_back(parse_dim("--shape", dim));
+  }
+  for (const std::string& setting : arguments.constants) {
+    const auto [name, path] = split_setting("--const", setting, true);
+    request.constants[name] = path;
+  }
+  for (const std::string& setting : arguments.dtypes) {
+    const auto [name, value] = split_setting("--dtype", setting, false);
+    if (!dtype_named(value))
+      throw CLI::ValidationError("--dtype", fmt::format("\"{}\" is not a dtype", value));
+    request.dtypes[name] = dtype_named(value).value();
+  }
+  for (const std::string& setting : arguments.attributes)
+    request.attributes.insert(split_setting("--attr", setting, false));
+  request.on_note = [](const std::string& note) { fmt::print(stderr, "kpack: note: {}\n", note); };
+  if (isatty(STDERR_FILENO) != 0) request.options.on_progress = show_progress;
+  return request;
+}
 
-  FileLog files;
-  const InputOverrides overrides = read_overrides(arguments, files);
-  std::vector<Model> models;
-  std::vector<std::string> definitions;
-  for (const std::string& input : arguments.inputs) {
-    if (lower_case(input).ends_with(".kop")) {
-      definitions.push_back(input);
-    } else {
-      std::ranges::move(read_models(input, files), std::back_inserter(models));
-    }
-  }
-  for (Model& model : models) settle_state(model, arguments.carries_state);
-  const kop::Library library = kop::read_library(definitions, files);
-  if (models.empty()) {
-    models = models_of(library, arguments);
-  } else if (!arguments.dtypes.empty() || !arguments.attributes.empty()) {
-    throw CLI::ValidationError("--dtype and --attr are for .kop files that are compiled alone");
-  }
-  const EntrySource entries = [&](const Target& target) {
-    return lower_models(models, overrides,
-                        {{arguments.externals.begin(), arguments.externals.end()},
-                         target.soc,
-                         arguments.allows_fallback,
-                         &library},
-                        &files);
-  };
-  const std::map<std::string, Listing> listings = {
-      {"ir", Listing::loops}, {"llvm", Listing::llvm_ir}, {"asm", Listing::assembly}};
+void run(const Arguments& arguments) try {
   const Outputs& outputs = arguments.outputs;
-  if (outputs.has_pack()) {
-    outputs.write_pack(compile(entries, options).finish(), options.targets.front(), files);
+  outputs.check_usage();
+  const Request request = request_of(arguments);
+  if (const std::optional<Listing> listing = outputs.listing()) {
+    const Compiled<std::string> text = list(request, *listing);
+    outputs.write_listing(text.product, text.files_read);
   } else {
-    outputs.write_listing(list_kernels(entries, options, listings.at(outputs.form())), files);
+    Compiled<PackWriter> pack = compile(request);
+    outputs.write_pack(pack.product.finish(), pack.targets.front(), pack.files_read);
   }
+} catch (const BadRequest& error) {
+  throw CLI::ValidationError(error.what());
 }
 
 }  // namespace
 
 void add_compile(CLI::App& program) {
   const auto arguments = std::make_shared<Arguments>();
+  Request& request = arguments->request;
   CLI::App& command = *program.add_subcommand("compile", "Compile op definitions into a pack");
-  const auto repeatable = [&](const std::string& name, std::vector<std::string>& values,
-                              const std::string& form, const std::string& help) {
+  const auto repeatable = [&](const std::string& name, auto& values, const std::string& form,
+                              const std::string& help) {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   };
-  command.add_option("inputs", arguments->inputs, "The .json, .onnx, .tflite and .kop files")
+  command.add_option("inputs", request.inputs, "The .json, .onnx, .tflite and .kop files")
       ->required();
   arguments->outputs.add_options(command);
-  repeatable("--target", arguments->targets, "TARGET",
-             "A target to compile for; native by default");
+  repeatable("--target", request.targets, "TARGET", "A target to compile for; native by default");
   repeatable("--dim", arguments->dims, "NAME=N|LO..HI", "Fix or bound a symbolic dim");
   repeatable("--shape", arguments->shapes, "INPUT=1x3x32..640",
              "Fix or bound the dims of an input");
@@ -197,22 +115,23 @@ void add_compile(CLI::App& program) {
              "Make an input a constant, from a .npy or .pb file");
   repeatable("--dtype", arguments->dtypes, "T=DTYPE", "Bind a type parameter of a .kop op");
   repeatable("--attr", arguments->attributes, "NAME=VALUE", "Set an attribute of a .kop op");
-  repeatable("--external", arguments->externals, "OP", "Leave an op to the application");
-  command.add_flag("--allow-fallback", arguments->allows_fallback,
+  repeatable("--external", request.externals, "OP", "Leave an op to the application");
+  command.add_flag("--allow-fallback", request.allows_fallback,
                    "For an Ascend target, run ops with no TBE kernel on the CPU");
-  command.add_flag("--carry-state", arguments->carries_state,
+  command.add_flag("--carry-state", request.carries_state,
                    "Make a TFLite model's variables inputs and outputs");
-  command.add_flag("--no-winograd", arguments->options.avoids_winograd,
+  command.add_flag("--no-winograd", request.options.passes.avoids_winograd,
                    "Compute every convolution directly");
   command
-      .add_option("--streams", arguments->options.streams,
+      .add_option("--streams", request.options.passes.streams,
                   "Streams to spread independent branches over")
       ->check(CLI::Range(int64_t{1}, max_streams));
   command
-      .add_option("--max-arena", arguments->options.max_arena, "Fail if the arena needs more bytes")
+      .add_option("--max-arena", request.options.passes.max_arena,
+                  "Fail if the arena needs more bytes")
       ->check(CLI::NonNegativeNumber);
   command
-      .add_option("-j,--jobs", arguments->options.jobs,
+      .add_option("-j,--jobs", request.options.jobs,
                   "Threads to compile on; one per core by default")
       ->check(CLI::Range(1, 1024));
   command.callback([arguments] { run(*arguments); });

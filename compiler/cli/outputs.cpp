@@ -17,6 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+const std::map<std::string, Listing::Form> listing_forms = {{"ir", Listing::Form::loops},
+                                                            {"llvm", Listing::Form::llvm_ir},
+                                                            {"asm", Listing::Form::assembly}};
+
 bool has_only(const std::string& text, std::string_view marks) {
   return std::ranges::all_of(
       text, [&](char c) { return llvm::isAlnum(c) || marks.find(c) != std::string_view::npos; });
@@ -77,11 +81,16 @@ void Outputs::add_options(CLI::App& command) {
 }
 
 void Outputs::check_usage() const {
-  if (!has_pack() && !(header_.empty() && object_.empty()))
+  if (listing() && !(header_.empty() && object_.empty()))
     throw CLI::ValidationError(
         fmt::format("--emit {} makes no pack for --header or --object", form_));
   if (form_ != "object" && object_.empty() && !(section_.empty() && float_abi_.empty()))
     throw CLI::ValidationError("--section and --float-abi need --object or --emit object");
+}
+
+std::optional<Listing> Outputs::listing() const {
+  const auto form = listing_forms.find(form_);
+  return form != listing_forms.end() ? std::optional(Listing{form->second}) : std::nullopt;
 }
 
 // The main output comes last, so that a build that failed on any other is tried again.

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "compiler/cli/commands.h"
-#include "compiler/targets/target.h"
-#include "packer/support/files.h"
+#include "compiler/driver/write_pack.h"
 
 namespace kpack::cli {
 
@@ -12,9 +11,8 @@ class Outputs {
   void add_options(CLI::App& command);
   void check_usage() const;
 
-  const std::string& form() const { return form_; }
-  /// Whether the form is a pack, bare or in an object, and not a listing.
-  bool has_pack() const { return form_ == "pack" || form_ == "object"; }
+  /// Absent if the output is a pack, bare or in an object.
+  std::optional<Listing> listing() const;
 
   /// An object is for `target`'s architecture.
   void write_pack(const std::vector<Bytes>& pack, const Target& target, const FileLog& read) const;

@@ -1,15 +1,20 @@
 #include "compiler/codegen/code_pool.h"
 
 #include <fmt/core.h>
-#include <llvm/Support/ThreadPool.h>
+#include <llvm/Support/Threading.h>
 
 #include <algorithm>
+#include <atomic>
+#include <mutex>
 
-#include "compiler/codegen/cpu/backend.h"
 #include "packer/pack_writer.h"
+#include "packer/support/threads.h"
 
 namespace kpack {
 namespace {
+
+/// Emitting recurses as deep as one kernel's expression is, and LLVM expects 8 MiB.
+constexpr size_t worker_stack_bytes = size_t{64} << 20;
 
 std::string symbol_of(size_t kernel) { return fmt::format("kernel_{}", kernel); }
 
@@ -29,21 +34,31 @@ uint32_t CodePool::add(const std::string& object, const std::string& symbol) {
   return entry->second;
 }
 
+std::vector<Code> CodePool::generate(unsigned jobs, const Progress& progress) const {
+  std::vector<Code> codes(kernels_.size());
+  std::atomic<size_t> next = 0;
+  std::mutex reporting;
+  size_t done = 0;
+  const unsigned threads = llvm::hardware_concurrency(jobs).compute_thread_count();
+  run_on_threads(std::min<size_t>(threads, codes.size()), worker_stack_bytes, [&] {
+    for (size_t i = next++; i < codes.size(); i = next++) {
+      if (const auto* kernel = std::get_if<Kernel>(&kernels_[i]))
+        codes[i] = generate_code(*kernel, target_, symbol_of(i), CodeForm::object);
+      const std::scoped_lock lock(reporting);
+      if (progress) progress(++done, codes.size());
+    }
+  });
+  return codes;
+}
+
 CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
-  llvm::DefaultThreadPool pool(llvm::hardware_concurrency(jobs));
-  std::vector<std::shared_future<Code>> pending;
+  const std::vector<Code> codes = generate(jobs, progress);
+  std::vector<std::string> objects;
   std::vector<std::string> symbols;
   for (size_t i = 0; i < kernels_.size(); ++i) {
-    const auto* kernel = std::get_if<Kernel>(&kernels_[i]);
-    if (kernel == nullptr) continue;
-    pending.push_back(pool.async([this, kernel, symbol = symbols.emplace_back(symbol_of(i))] {
-      return generate_code(*kernel, target_, symbol, CodeForm::object);
-    }));
-  }
-  std::vector<std::string> objects;
-  for (const auto& object : pending) {
-    objects.push_back(object.get().bytes);
-    if (progress) progress(objects.size(), pending.size());
+    if (!std::holds_alternative<Kernel>(kernels_[i])) continue;
+    objects.push_back(codes[i].bytes);
+    symbols.push_back(symbol_of(i));
   }
 
   uint32_t routine_bytes = 0;
@@ -68,7 +83,7 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
     } else {
       linked.functions.push_back(
           {image.offsets[next], stack_bytes_of(objects[next]) + call_bytes +
-                                    pending[next].get().scalable_stack_bytes +
+                                    codes[linked.functions.size()].scalable_stack_bytes +
                                     (has_imports(objects[next]) ? routine_bytes : 0)});
       ++next;
     }
@@ -76,14 +91,14 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
   return linked;
 }
 
-std::string CodePool::list(uint32_t kernel, const std::string& title, Listing listing) const {
+std::string CodePool::list(uint32_t kernel, const std::string& title, CodeListing listing) const {
   const auto* generated = std::get_if<Kernel>(&kernels_[kernel]);
   if (generated == nullptr) return {};
   std::string heading =
       fmt::format("{} for {}, first used by {}", symbol_of(kernel), target_.name, title);
   std::ranges::replace_if(heading, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-  if (listing == Listing::loops) return fmt::format("# {}\n{}\n", heading, generated->text());
-  const bool is_ir = listing == Listing::llvm_ir;
+  if (listing == CodeListing::loops) return fmt::format("# {}\n{}\n", heading, generated->text());
+  const bool is_ir = listing == CodeListing::llvm_ir;
   return fmt::format("{} {}\n{}\n", is_ir ? ';' : '#', heading,
                      generate_code(*generated, target_, symbol_of(kernel),
                                    is_ir ? CodeForm::llvm_ir : CodeForm::assembly)

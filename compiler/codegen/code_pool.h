@@ -2,13 +2,12 @@
 
 #include <map>
 
-#include "compiler/ir/kernel.h"
-#include "compiler/targets/target.h"
+#include "compiler/codegen/cpu/backend.h"
 #include "packer/flat_image.h"
 
 namespace kpack {
 
-enum class Listing : uint8_t { loops, llvm_ir, assembly };
+enum class CodeListing : uint8_t { loops, llvm_ir, assembly };
 
 /// The distinct kernels of a pack for one target. Each is compiled once.
 class CodePool {
@@ -37,9 +36,11 @@ class CodePool {
   /// Compiles on `jobs` threads, 0 meaning one per core.
   Linked link(unsigned jobs, const Progress& progress) const;
 
-  std::string list(uint32_t kernel, const std::string& title, Listing listing) const;
+  std::string list(uint32_t kernel, const std::string& title, CodeListing listing) const;
 
  private:
+  std::vector<Code> generate(unsigned jobs, const Progress& progress) const;
+
   Target target_;
   struct Prebuilt {
     FlatImage image;

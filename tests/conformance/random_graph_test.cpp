@@ -98,8 +98,7 @@ TEST_CASE("generated code agrees with the evaluator on emulated boards") {
       const ScratchFolder folder;
       cli::RunOptions run;
       run.pack = folder.path("pack");
-      write_file(run.pack,
-                 compile([&](const Target&) { return lower_models({model}); }, options).finish());
+      write_file(run.pack, pack_of(lower_models({model}), options).finish());
       for (const Array& input : random.inputs)
         run.inputs.push_back(folder.write(std::to_string(run.inputs.size()), encode_npy(input)));
       const std::vector<Array> expected = evaluate_plainly(random);

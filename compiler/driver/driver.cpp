@@ -1,0 +1,83 @@
+#include "compiler/driver/driver.h"
+
+#include "compiler/driver/find_targets.h"
+#include "compiler/frontend/tensor_file.h"
+#include "compiler/frontend/tflite_state.h"
+#include "compiler/ops/kop/ops.h"
+#include "packer/support/threads.h"
+
+namespace kpack {
+namespace {
+
+/// Walks of the IR recurse as deep as the graph is. Untouched stack costs nothing.
+constexpr size_t stack_bytes = size_t{512} << 20;
+
+/// What a request's files hold.
+struct Sources {
+  std::vector<Model> models;
+  kop::Library library;
+  InputOverrides overrides;
+};
+
+void settle_state(Model& model, const Request& request) {
+  if (request.carries_state) return carry_state(model.graph);
+  if (!has_state(model.graph) || !request.on_note) return;
+  request.on_note(fmt::format(
+      "{} has state, which each run starts afresh\n  --carry-state makes it inputs and outputs",
+      model.source));
+}
+
+Sources read_sources(const Request& request, FileLog& files) {
+  if (request.inputs.empty()) throw BadRequest("there is no input to compile");
+  Sources sources{{}, {}, {request.dims, request.shapes, {}}};
+  for (const auto& [name, path] : request.constants)
+    sources.overrides.constants[name] = read_tensor_file(path, files);
+  std::vector<std::string> definitions;
+  for (const std::filesystem::path& input : request.inputs) {
+    if (lower_case(input).ends_with(".kop")) {
+      definitions.push_back(input);
+    } else {
+      std::ranges::move(read_models(input, files), std::back_inserter(sources.models));
+    }
+  }
+  for (Model& model : sources.models) settle_state(model, request);
+  sources.library = kop::read_library(definitions, files);
+  if (sources.models.empty()) {
+    sources.models = kop::standalone_models(sources.library, request.dtypes, request.attributes);
+  } else if (!request.dtypes.empty() || !request.attributes.empty()) {
+    throw BadRequest("--dtype and --attr are for .kop files that are compiled alone");
+  }
+  return sources;
+}
+
+/// The IR is made, used and destroyed on the deep stack, since freeing it recurses too.
+template <typename Product, typename Make>
+Compiled<Product> serve(const Request& request, const Make& make) {
+  Compiled<Product> result;
+  run_on_threads(1, stack_bytes, [&] {
+    result.targets = find_targets(request.targets);
+    const Sources sources = read_sources(request, result.files_read);
+    result.product = make(result.targets, [&](const Target& target) {
+      const Placement placement{request.externals, target.soc, request.allows_fallback,
+                                &sources.library};
+      return lower_models(sources.models, sources.overrides, placement, &result.files_read);
+    });
+  });
+  return result;
+}
+
+}  // namespace
+
+Compiled<PackWriter> compile(const Request& request) {
+  return serve<PackWriter>(request, [&](const auto& targets, const EntrySource& entries) {
+    return write_pack(entries, targets, request.options);
+  });
+}
+
+Compiled<std::string> list(const Request& request, const Listing& listing) {
+  return serve<std::string>(request, [&](const auto& targets, const EntrySource& entries) {
+    return write_listing(entries, targets, request.options, listing);
+  });
+}
+
+}  // namespace kpack

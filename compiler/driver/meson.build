@@ -1,0 +1,5 @@
+compiler_sources += files(
+  'driver.cpp',
+  'find_targets.cpp',
+  'write_pack.cpp',
+)
