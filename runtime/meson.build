@@ -40,7 +40,13 @@ if not hosted
   subdir_done()
 endif
 
-host_sources = files('host/cpu.cpp', 'host/devices.cpp', 'host/module.cpp', 'host/pool.cpp')
+host_sources = files(
+  'host/cpu.cpp',
+  'host/devices.cpp',
+  'host/metadata.cpp',
+  'host/module.cpp',
+  'host/pool.cpp',
+)
 
 runtime = static_library(
   'kpack',

@@ -46,6 +46,8 @@ void print_pack(const Json& pack, bool tasks) {
              text_of(pack["alignment"]));
   for (const Json& entry : pack["entries"]) {
     fmt::print("entry {}\n", text_of(entry["name"]));
+    for (const auto& [key, value] : entry["metadata"].items())
+      fmt::print("  meta   {}: {}\n", text_of(key), excerpt_of(value));
     for (const std::string role : {"input", "output"}) {
       for (const Json& tensor : entry[role + 's'])
         fmt::print("  {:6} {}: {}\n", role, text_of(tensor["name"]), type_text(tensor));

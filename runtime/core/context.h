@@ -77,6 +77,9 @@ inline size_t kernel_tasks_size(Table kernel) {
          launch_size(kernel.count(KernelField::arguments));
 }
 
+/// A null `name` means the only entry.
+kpack_status find_entry(Table index, const char* name, Table& entry, kpack_error* error);
+
 /// `kpack_select` among the variants for a SoC or, if that is empty, for the CPU alone.
 kpack_status select(const kpack_pack& pack, const char* entry, const char* soc,
                     const kpack_cpu& cpu, kpack_variant& variant, kpack_error* error);

@@ -98,7 +98,11 @@ struct IndexField {
 };
 
 struct EntryField {
-  enum : uint8_t { name, variants, op };
+  enum : uint8_t { name, variants, op, metadata };
+};
+
+struct PropertyField {
+  enum : uint8_t { key, value };
 };
 
 struct SymbolField {

@@ -92,18 +92,6 @@ kpack_status check_segments(const uint8_t* file, bool checks_weights, kpack_erro
   return next == limit ? KPACK_OK : malformed(error);
 }
 
-kpack_status find_entry(Table index, const char* name, Table& entry, kpack_error* error) {
-  const auto entries = index.vector<uint32_t>(IndexField::entries);
-  if (name == nullptr && entries.size != 1)
-    return fail(error, KPACK_NOT_FOUND, "the pack has %0 entries: name one", nullptr, entries.size);
-  for (const uint32_t& offset : entries) {
-    entry = Table::at(&offset);
-    if (name == nullptr || __builtin_strcmp(name, entry.string(EntryField::name)) == 0)
-      return KPACK_OK;
-  }
-  return fail(error, KPACK_NOT_FOUND, "the pack has no entry \"%s\"", name);
-}
-
 /// Feature bits rise with what they add, so the largest mask that fits is the best.
 Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
   Table best;
@@ -121,6 +109,18 @@ Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
 }
 
 }  // namespace
+
+kpack_status find_entry(Table index, const char* name, Table& entry, kpack_error* error) {
+  const auto entries = index.vector<uint32_t>(IndexField::entries);
+  if (name == nullptr && entries.size != 1)
+    return fail(error, KPACK_NOT_FOUND, "the pack has %0 entries: name one", nullptr, entries.size);
+  for (const uint32_t& offset : entries) {
+    entry = Table::at(&offset);
+    if (name == nullptr || __builtin_strcmp(name, entry.string(EntryField::name)) == 0)
+      return KPACK_OK;
+  }
+  return fail(error, KPACK_NOT_FOUND, "the pack has no entry \"%s\"", name);
+}
 
 kpack_status select(const kpack_pack& pack, const char* entry, const char* soc,
                     const kpack_cpu& cpu, kpack_variant& variant, kpack_error* error) {

@@ -15,7 +15,8 @@ struct Type {
 /// The types of each table's fields, in order. The spare one is an `end`.
 struct Schema {
   Type index[IndexField::entries + 2];
-  Type entry[EntryField::op + 2];
+  Type entry[EntryField::metadata + 2];
+  Type property[PropertyField::value + 2];
   Type variant[VariantField::host_arena_bytes + 2];
   Type symbol[SymbolField::high + 2];
   Type guard[GuardField::second + 2];
@@ -38,7 +39,10 @@ constexpr Type records(uint8_t fields) { return {tables, 4, fields}; }
 // clang-format off
 constexpr Schema types = {
   /* index */ {many<Segment>, records(offsetof(Schema, entry))},
-  /* entry */ {text, records(offsetof(Schema, variant)), record(offsetof(Schema, op))},
+  /* entry */ {
+    text, records(offsetof(Schema, variant)), record(offsetof(Schema, op)),
+    records(offsetof(Schema, property))},
+  /* property */ {text, text},
   /* variant */ {
     text, one<uint32_t>, one<uint64_t>, one<uint32_t>, one<uint32_t>, texts, texts, many<Tensor>,
     many<Size>, records(offsetof(Schema, symbol)), one<uint32_t>, many<Instruction>, one<uint32_t>,

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "runtime/cpp/from_core.h"
 
 namespace kpack::runtime {
@@ -21,6 +23,20 @@ std::vector<std::string> Pack::entries() const {
   for (uint32_t i = 0; const char* name = kpack_entry_name(kpack_module_pack(module()), i); ++i)
     names.emplace_back(name);
   return names;
+}
+
+std::map<std::string, std::string> Pack::metadata(const std::string& entry) const {
+  const kpack_pack* pack = kpack_module_pack(module());
+  const char* name = entry.empty() ? nullptr : entry.c_str();
+  core::Table found;
+  call(core::find_entry, core::index_of(pack->bytes), name, std::ref(found));
+  std::map<std::string, std::string> items;
+  for (uint32_t i = 0; i < found.count(core::EntryField::metadata); ++i) {
+    kpack_property item = {};
+    call(kpack_entry_metadata, pack, name, i, &item);
+    items.emplace(std::string(item.key, item.key_size), std::string(item.value, item.value_size));
+  }
+  return items;
 }
 
 }  // namespace kpack::runtime

@@ -44,6 +44,8 @@ schema::IndexT index_with_every_field() {
   fill(index.segments, entry.name, v.target, v.input_names, v.output_names, v.tensors, v.dims,
        add(v.symbols).name, v.instructions, add(v.guards).message, v.steps, v.phases, v.soc);
   fill(kernel.name, kernel.arguments, kernel.constant_offsets, kernel.failures, kernel.cleans);
+  auto& property = add(entry.metadata);
+  fill(property.key, property.value);
   auto& tbe = *kernel.tbe;
   fill(tbe.sha256, tbe.function, tbe.keys, tbe.functions, tbe.null_slots, tbe.tiling,
        tbe.parameters, tbe.file_name, tbe.metadata);
@@ -60,7 +62,9 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
   using namespace schema;
   using V = Variant;
   CHECK(in_order({Index::VT_SEGMENTS, Index::VT_ENTRIES}, core::IndexField::entries));
-  CHECK(in_order({Entry::VT_NAME, Entry::VT_VARIANTS, Entry::VT_OP}, core::EntryField::op));
+  CHECK(in_order({Entry::VT_NAME, Entry::VT_VARIANTS, Entry::VT_OP, Entry::VT_METADATA},
+                 core::EntryField::metadata));
+  CHECK(in_order({Property::VT_KEY, Property::VT_VALUE}, core::PropertyField::value));
   CHECK(in_order({Op::VT_TYPE, Op::VT_INPUTS, Op::VT_OUTPUTS, Op::VT_ATTRIBUTES},
                  core::OpField::attributes));
   CHECK(in_order(

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "kpack/ed25519.h"
+#include "packer/pack_linker.h"
 #include "packer/signing.h"
 #include "schema/file_header.h"
 #include "tests/catch.h"
@@ -96,6 +97,41 @@ TEST_CASE("the cache hook gets the code of a pack that has passed its checks, an
   bytes[static_cast<const std::byte*>(variant.code) - bytes] ^= std::byte{1};
   CHECK(kpack_open_with_hooks(&pack, bytes, loaded.size(), &hooks, nullptr) == KPACK_DAMAGED);
   CHECK((images == Images{{variant.code, variant.code_size}}));
+}
+
+TEST_CASE("an entry's metadata keeps every byte, through a link too") {
+  using namespace std::string_literals;
+  const std::map<std::string, std::string> items = {
+      {"author", "Zoë"}, {"empty", ""}, {"la\0bels"s, "cat\0dog\xff"s}};
+  schema::EntryT entry;
+  entry.name = "pets";
+  for (const auto& [key, value] : items) {
+    auto& property = *entry.metadata.emplace_back(std::make_unique<schema::PropertyT>());
+    property.key = key;
+    property.value = value;
+  }
+  const auto bytes_of = [](PackWriter& writer) {
+    std::vector<std::byte> bytes;
+    for (const Bytes part : writer.finish()) bytes.insert(bytes.end(), part.begin(), part.end());
+    return bytes;
+  };
+  PackWriter first;
+  first.add_entry(std::move(entry));
+  const LoadedPack plain(classifier(DimSpec::fixed(2)));
+  PackWriter linked;
+  link_pack(linked, bytes_of(first));
+  link_pack(linked, {plain.bytes().data(), plain.size()});
+  const Fenced bytes = aligned_copy(bytes_of(linked));
+  const runtime::Pack pack(bytes.data(), bytes.size());
+
+  CHECK(pack.metadata("pets") == items);
+  CHECK(pack.metadata("classify").empty());
+  CHECK_THROWS_WITH(pack.metadata("cats"), mentions("no entry \"cats\""));
+  const kpack_pack* opened = kpack_module_pack(pack.module());
+  kpack_property property;
+  REQUIRE(kpack_entry_metadata(opened, "pets", 0, &property, nullptr) == KPACK_OK);
+  CHECK(std::strcmp(property.value, "Zoë") == 0);
+  CHECK(kpack_entry_metadata(opened, "pets", 3, &property, nullptr) == KPACK_NOT_FOUND);
 }
 
 TEST_CASE("a malformed index with good checksums is refused or harmless") {

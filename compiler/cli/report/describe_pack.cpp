@@ -161,7 +161,10 @@ Json describe_entry(const kpack_pack& pack, const schema::IndexT& index,
     variants.push_back(
         VariantDescriber(*variant).describe(index, context_bytes(pack, entry, *variant)));
   }
+  Json metadata = Json::object();
+  for (const auto& property : entry.metadata) metadata[property->key] = property->value;
   return {{"name", entry.name},
+          {"metadata", metadata},
           {"inputs", describer.signature(first.input_names, 0)},
           {"outputs", describer.signature(first.output_names, first.input_names.size())},
           {"dims", describer.dims()},
@@ -209,6 +212,13 @@ std::string text_of(const Json& value) {
   std::vector<std::string> items;
   for (const Json& item : value) items.push_back(text_of(item));
   return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string excerpt_of(const Json& text) {
+  constexpr size_t line_bytes = 72;
+  const auto& whole = text.get_ref<const std::string&>();
+  if (whole.size() <= line_bytes) return printable(whole);
+  return fmt::format("{}... ({} bytes)", printable(whole.substr(0, line_bytes)), whole.size());
 }
 
 std::string type_text(const Json& tensor) {

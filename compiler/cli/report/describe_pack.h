@@ -14,6 +14,8 @@ Json describe_pack(const runtime::Pack& opened);
 
 // Parts of a description, as people read them.
 std::string text_of(const Json& value);
+/// The start of a text that may be as long as a vocabulary.
+std::string excerpt_of(const Json& text);
 std::string type_text(const Json& tensor);
 std::string range_text(const Json& dim);
 /// What a task launches, waits for or moves.

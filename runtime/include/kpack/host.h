@@ -42,6 +42,23 @@ kpack_status kpack_module_select(kpack_module* module, const char* entry, kpack_
 /* Makes executable the code of a variant that another call selected from the module's pack. */
 kpack_status kpack_module_map(kpack_module* module, kpack_variant* variant, kpack_error* error);
 
+/* ---- Metadata ---- */
+
+/* Text that an entry's source model carries, such as its author or its labels. Both strings lie in
+ * the pack and end with a zero byte, which their sizes do not count. They are the model's own
+ * bytes: usually UTF-8, but not checked. */
+typedef struct kpack_property {
+  const char* key;
+  size_t key_size;
+  const char* value;
+  size_t value_size;
+} kpack_property;
+
+/* Reads one item of an entry's metadata. `entry` may be NULL if the pack has only one.
+ * Fails with NOT_FOUND past the last item, or if there is no such entry. */
+kpack_status kpack_entry_metadata(const kpack_pack* pack, const char* entry, uint32_t index,
+                                  kpack_property* property, kpack_error* error);
+
 /* ---- Threads ---- */
 
 /* Threads that run the blocks of a kernel. The thread that launches works too. */

@@ -16,6 +16,8 @@ class Pack {
   /// Checks the weights too.
   void verify() const;
   std::vector<std::string> entries() const;
+  /// The text that an entry's source model carries, by key. An empty `entry` means the only one.
+  std::map<std::string, std::string> metadata(const std::string& entry = {}) const;
 
   kpack_module* module() const { return module_.get(); }
 
