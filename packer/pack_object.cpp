@@ -100,6 +100,12 @@ std::string lay_out(const ObjectOptions& options, const llvm::Triple& triple, ui
 
 }  // namespace
 
+std::string object_preamble(const ObjectOptions& options, const std::vector<Bytes>& pack) {
+  uint64_t pack_bytes = 0;
+  for (const Bytes part : pack) pack_bytes += part.size();
+  return object_preamble(options, pack_bytes);
+}
+
 std::string object_preamble(const ObjectOptions& options, uint64_t pack_bytes) {
   const llvm::Triple triple(options.triple);
   if (triple.isArch64Bit())

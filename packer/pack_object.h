@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "packer/support/files.h"
+
 namespace kpack {
 
 /// The registers that floats are passed in. lld joins RISC-V objects only if they agree on it, even
@@ -18,6 +20,8 @@ struct ObjectOptions {
 
 /// The bytes that make a pack a linkable ELF object, when they are put in front of it. The object
 /// defines one symbol, for the whole pack, in a read-only section that is aligned as a pack needs.
+/// `pack` is the file in pieces, as `PackWriter` gives it.
+std::string object_preamble(const ObjectOptions& options, const std::vector<Bytes>& pack);
 std::string object_preamble(const ObjectOptions& options, uint64_t pack_bytes);
 
 }  // namespace kpack

@@ -1,9 +1,11 @@
-program_sources = files(
-  'bench.cpp',
-  'compile.cpp',
+execute_sources = files(
   'execute/emulate.cpp',
   'execute/peaks.cpp',
   'execute/runner.cpp',
+)
+program_sources = execute_sources + files(
+  'bench.cpp',
+  'compile.cpp',
   'extract.cpp',
   'inspect.cpp',
   'keygen.cpp',
