@@ -1,5 +1,10 @@
 /* Accepts a signature (R, S) of M by the key A if [S]B - [SHA-512(R, A, M)]A = R. Nothing here is
- * secret, so nothing needs to take constant time. */
+ * secret, so nothing needs to take constant time.
+ *
+ * That equation alone is not enough. Eight points have a small order: eight times any of them is
+ * the neutral point. With one as the key, anybody can sign, and the zeros of a key that was never
+ * written are such a point. So, like libsodium, this refuses an A or an R of small order, and any
+ * number that is not written in its lowest form. */
 #include "ed25519.h"
 
 #include "sha512.h"
@@ -109,10 +114,12 @@ static Point add_points(const Point* p, const Point* q) {
   return (Point){multiply(e, f), multiply(g, h), multiply(f, g), multiply(e, h)};
 }
 
-/* A point is written as y, with the lowest bit of x on top. False if there is no such point. */
+/* A point is written as y, with the lowest bit of x on top. False if there is no such point, or
+ * if y is not below p. */
 static bool decode(Number y, Point* point) {
   const uint32_t parity = y.limb[7] >> 31;
   y.limb[7] &= ~0U >> 1;
+  if (!is_less(y, below_power(255, 19))) return false;
   const Number y2 = multiply(y, y);
   const Number x2 = divide(subtract(y2, one), add(multiply(curve_d, y2), one));
   Number x = power(x2, below_power(252, 2));
@@ -128,6 +135,25 @@ static Number encode(const Point* point) {
   return y;
 }
 
+static bool has_small_order(Point point) {
+  for (int i = 0; i < 3; ++i) point = add_points(&point, &point);
+  return is_equal(point.x, zero);
+}
+
+/* The hash modulo the group's order, by long division. */
+static Number reduce_hash(const uint8_t hash[64]) {
+  Number minus_order = group_order;
+  for (int i = 0; i < 8; ++i) minus_order.limb[i] = ~minus_order.limb[i];
+  accumulate(minus_order.limb, one.limb, 1);
+  Number rest = zero;
+  for (int bit = 511; bit >= 0; --bit) {
+    accumulate(rest.limb, rest.limb, 1);
+    rest.limb[0] |= hash[bit / 8] >> bit % 8 & 1;
+    if (!is_less(rest, group_order)) accumulate(rest.limb, minus_order.limb, 1);
+  }
+  return rest;
+}
+
 bool ed25519_verify(const uint8_t key[32], const uint8_t signature[64], const uint8_t* message,
                     size_t size) {
   const uint8_t* s = signature + 32;
@@ -135,24 +161,27 @@ bool ed25519_verify(const uint8_t key[32], const uint8_t signature[64], const ui
   negated_key.limb[7] ^= 1U << 31;
   Point base;
   Point minus_a;
-  if (!is_less(from_bytes(s), group_order) || !decode(negated_key, &minus_a)) return false;
+  if (!is_less(from_bytes(s), group_order) || !decode(negated_key, &minus_a) ||
+      has_small_order(minus_a))
+    return false;
   decode(reduce(divide((Number){{4}}, (Number){{5}})), &base);
 
   Sha512 hash;
-  uint8_t k[64];
+  uint8_t digest[64];
   sha512_start(&hash);
   sha512_add(&hash, signature, 32);
   sha512_add(&hash, key, 32);
   sha512_add(&hash, message, size);
-  sha512_finish(&hash, k);
+  sha512_finish(&hash, digest);
+  const Number k = reduce_hash(digest);
 
   Point sum = {zero, one, one, zero};
-  for (int bit = 511; bit >= 0; --bit) {
+  for (int bit = 255; bit >= 0; --bit) {
     sum = add_points(&sum, &sum);
-    if (k[bit / 8] >> bit % 8 & 1) sum = add_points(&sum, &minus_a);
-    if (bit < 256 && s[bit / 8] >> bit % 8 & 1) sum = add_points(&sum, &base);
+    if (k.limb[bit / 32] >> bit % 32 & 1) sum = add_points(&sum, &minus_a);
+    if (s[bit / 8] >> bit % 8 & 1) sum = add_points(&sum, &base);
   }
   const Number found = encode(&sum);
   const Number expected = from_bytes(signature);
-  return __builtin_memcmp(&found, &expected, sizeof found) == 0;
+  return __builtin_memcmp(&found, &expected, sizeof found) == 0 && !has_small_order(sum);
 }

@@ -1,5 +1,6 @@
 /* Stands for the crypto that a product's bootloader already has. It follows RFC 8032 as plainly as
- * it can, and has had no security review: in a product, call your own library instead. */
+ * it can, and is tested to accept just what libsodium does. It has had no security review: in a
+ * product, call your own library instead. */
 #ifndef ED25519_H_
 #define ED25519_H_
 
