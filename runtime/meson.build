@@ -40,32 +40,41 @@ if not hosted
   subdir_done()
 endif
 
+is_windows = host_machine.system() == 'windows'
 host_sources = files(
   'host/cpu.cpp',
   'host/devices.cpp',
   'host/metadata.cpp',
   'host/module.cpp',
   'host/pool.cpp',
+  'host/stacks.cpp',
+  is_windows ? 'host/windows.cpp' : 'host/linux.cpp',
+)
+threads_dep = is_windows ? [] : dependency('threads')
+dl_dep = is_windows ? [] : dependency('dl')
+
+# A program has control-flow protection only if every object in it has.
+runtime_compiler = meson.get_compiler('cpp')
+protection_args = is_windows ? [] : runtime_compiler.first_supported_argument(
+  '-fcf-protection=full',
+  '-mbranch-protection=standard',
 )
 
 runtime = static_library(
   'kpack',
   core_sources, host_sources,
   include_directories: [source_root, public_includes],
-  cpp_args: core_args,
-  dependencies: dependency('threads'),
+  cpp_args: [core_args, protection_args],
+  dependencies: threads_dep,
   install: standalone,
 )
 runtime_dep = declare_dependency(
   link_with: runtime,
   include_directories: public_includes,
-  dependencies: dependency('threads'),
+  dependencies: threads_dep,
 )
 
 cpp_sources = files(
-  'ascend/acl.cpp',
-  'ascend/device.cpp',
-  'ascend/queue.cpp',
   'cpp/external_kernels.cpp',
   'cpp/find_op.cpp',
   'cpp/from_core.cpp',
@@ -77,27 +86,38 @@ cpp_sources = files(
   'cpp/single_op.cpp',
   'cpp/stream.cpp',
 )
-runtime_cpp_deps = [runtime_dep, dependency('dl')]
+if is_windows
+  cpp_sources += files('ascend/unavailable.cpp')
+else
+  cpp_sources += files('ascend/acl.cpp', 'ascend/device.cpp', 'ascend/queue.cpp')
+endif
+
+# A toolchain may have only a C library, as Debian's for musl does.
+ships_cpp = standalone and runtime_compiler.has_header('string')
+runtime_cpp_deps = [runtime_dep, dl_dep]
 runtime_cpp = static_library(
   'kpack-cpp',
   cpp_sources,
   include_directories: source_root,
+  cpp_args: protection_args,
   dependencies: runtime_cpp_deps,
-  build_by_default: standalone,
-  install: standalone,
+  build_by_default: ships_cpp,
+  install: ships_cpp,
 )
 runtime_cpp_dep = declare_dependency(link_with: runtime_cpp, dependencies: runtime_cpp_deps)
 
+exports = meson.current_source_dir() / 'exports.map'
+shared = {
+  'version': meson.project_version(),
+  'link_args': '-Wl,--version-script=' + exports,
+  'link_depends': exports,
+  'dependencies': [threads_dep, dl_dep],
+  'install': true,
+}
 if standalone
-  exports = meson.current_source_dir() / 'exports.map'
-  shared = {
-    'version': meson.project_version(),
-    'link_args': '-Wl,--version-script=' + exports,
-    'link_depends': exports,
-    'dependencies': [dependency('threads'), dependency('dl')],
-    'install': true,
-  }
   shared_library('kpack', link_whole: runtime, kwargs: shared)
+endif
+if ships_cpp
   # It calls the core's internals, which the library above hides, so it has a core of its own.
   shared_library('kpack-cpp', link_whole: [runtime, runtime_cpp], kwargs: shared)
 endif

@@ -37,6 +37,7 @@ int main(int argc, char** argv) {
   check(kpack_module_open(argv[1], &module, &error));
   if (!skips_weights) check(kpack_verify(kpack_module_pack(module), &error));
   check(kpack_module_select(module, NULL, &variant, &error));
+  check(kpack_check_stack(&variant, &error));
   check(kpack_context_init(&variant, take((int64_t)variant.context_size), variant.context_size,
                            &context, &error));
 

@@ -69,14 +69,6 @@ constexpr size_t launch_size(size_t addresses) {
   return round_to_8(sizeof(kpack_launch_task) + addresses * sizeof(void*));
 }
 
-constexpr size_t memset_size = round_to_8(sizeof(kpack_memset_task));
-
-/// The room that `kpack_generate_kernel` needs.
-inline size_t kernel_tasks_size(Table kernel) {
-  return kernel.vector<Clean>(KernelField::cleans).size * memset_size +
-         launch_size(kernel.count(KernelField::arguments));
-}
-
 /// A null `name` means the only entry.
 kpack_status find_entry(Table index, const char* name, Table& entry, kpack_error* error);
 
@@ -110,7 +102,34 @@ kpack_status run_instructions(kpack_context& context, uint32_t first, uint32_t c
 void describe_launch(const kpack_context& context, uint32_t index, Table kernel,
                      kpack_launch_task& launch);
 
-inline uint8_t is_on_device(const kpack_context& context, uint32_t tensor) {
+#ifdef _WIN32
+
+/// The record that the core made a kernel's arguments from: its addresses follow it.
+inline const kpack_launch_task& launch_of(const kpack_kernel_args& args) {
+  return reinterpret_cast<const kpack_launch_task*>(args.addresses)[-1];
+}
+
+/// One pack serves every system, so its kernels follow the System V calling convention and do not
+/// probe their stack. This ordinary function stands for each of them, and sees to both on whichever
+/// thread an executor calls it. The host layer defines it.
+int32_t enter_kernel(const kpack_kernel_args* args);
+
+/// What to call for a launch, and the kernel that such a call reaches.
+inline kpack_kernel_fn entry_of(const kpack_launch_task&) { return enter_kernel; }
+inline kpack_kernel_fn kernel_behind(kpack_kernel_fn entry, const kpack_kernel_args& args) {
+  return entry == enter_kernel ? launch_of(args).function : entry;
+}
+
+#else
+
+inline kpack_kernel_fn entry_of(const kpack_launch_task& launch) { return launch.function; }
+inline kpack_kernel_fn kernel_behind(kpack_kernel_fn entry, const kpack_kernel_args&) {
+  return entry;
+}
+
+#endif
+
+KPACK_ONE_COPY inline uint8_t is_on_device(const kpack_context& context, uint32_t tensor) {
   return context.on_device && context.tensors[tensor].space <= Tensor::arena ? 1 : 0;
 }
 

@@ -20,10 +20,10 @@ int32_t run_blocks(const kpack_launch_task& task, const kpack_executor* executor
   args.constants = task.context->buffers()[constants_buffer].data;
   args.constant_offsets = task.constant_offsets;
   args.dims = task.context->slots;
-  if (executor != nullptr) return executor->run_blocks(executor->self, task.function, &args);
+  if (executor != nullptr) return executor->run_blocks(executor->self, entry_of(task), &args);
   int32_t result = 0;
   for (; args.block_index < args.block_dim && result == 0; ++args.block_index)
-    result = task.function(&args);
+    result = entry_of(task)(&args);
   return result;
 }
 

@@ -166,7 +166,7 @@ inline const schema::FileHeader& header_of(const uint8_t* pack) {
 
 inline Table index_of(const uint8_t* pack) { return Table::at(pack + sizeof(schema::FileHeader)); }
 
-inline Span<Segment> segments_of(const uint8_t* pack) {
+KPACK_ONE_COPY inline Span<Segment> segments_of(const uint8_t* pack) {
   return index_of(pack).vector<Segment>(IndexField::segments);
 }
 

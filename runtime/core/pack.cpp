@@ -93,7 +93,7 @@ kpack_status check_segments(const uint8_t* file, bool checks_weights, kpack_erro
 }
 
 /// Feature bits rise with what they add, so the largest mask that fits is the best.
-Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
+KPACK_ONE_COPY Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
   Table best;
   for (const uint32_t& offset : entry.vector<uint32_t>(EntryField::variants)) {
     const Table variant = Table::at(&offset);

@@ -24,7 +24,8 @@ bool calculate(Instruction::Opcode opcode, int64_t a, int64_t b, int64_t& result
   }
 }
 
-kpack_status set_symbol(kpack_context& context, uint32_t slot, int64_t value, kpack_error* error) {
+KPACK_ONE_COPY kpack_status set_symbol(kpack_context& context, uint32_t slot, int64_t value,
+                                       kpack_error* error) {
   const Table symbol = context.variant.table(VariantField::symbols, slot);
   const char* name = symbol.string(SymbolField::name);
   const auto& low = symbol.get<int64_t>(SymbolField::low);

@@ -24,6 +24,18 @@ KPACK_ONE_COPY kpack_status outside(kpack_error* error) {
   return fail(error, KPACK_BUFFER_TOO_SMALL, "a tensor lies outside its buffer");
 }
 
+/// For any task but a launch.
+size_t plain_task_size(uint16_t kind) {
+  constexpr size_t event = round_to_8(sizeof(kpack_event_task));
+  constexpr size_t fill = round_to_8(sizeof(kpack_memset_task));
+  constexpr size_t copy = round_to_8(sizeof(kpack_memcpy_task));
+  return kind >= KPACK_TASK_EVENT_RECORD ? event : kind == KPACK_TASK_MEMSET ? fill : copy;
+}
+
+bool is_on(const Step& step, uint32_t stream) {
+  return stream == KPACK_ALL_STREAMS || step.stream == stream;
+}
+
 /// Starts a record if there is room for it.
 bool start(const Step& step, kpack_task& task, size_t size, size_t room) {
   if (size > room) return false;
@@ -54,10 +66,7 @@ kpack_status write_task(const kpack_context& context, const Step& step, kpack_ta
   if (step.kind == KPACK_TASK_LAUNCH) return write_launch(context, step, task, room, error);
   const bool is_event = step.kind >= KPACK_TASK_EVENT_RECORD;
   const bool fills = step.kind == KPACK_TASK_MEMSET;
-  const size_t size = is_event ? sizeof(kpack_event_task)
-                      : fills  ? sizeof(kpack_memset_task)
-                               : sizeof(kpack_memcpy_task);
-  if (!start(step, task, round_to_8(size), room)) return KPACK_MORE;
+  if (!start(step, task, plain_task_size(step.kind), room)) return KPACK_MORE;
   if (is_event) {
     reinterpret_cast<kpack_event_task&>(task).event = step.first;
     return KPACK_OK;
@@ -135,6 +144,17 @@ kpack_status kpack_advance(kpack_context* context, kpack_error* error) {
   return enter(*context, holds ? phase->next : phase->otherwise, error);
 }
 
+size_t kpack_generate_size(const kpack_context* context, uint32_t stream) {
+  size_t size = 0;
+  for (const Step& step : context->variant.vector<Step>(VariantField::steps)) {
+    if (!is_on(step, stream)) continue;
+    size += step.kind == KPACK_TASK_LAUNCH
+                ? launch_size(context->kernel(step.first).count(KernelField::arguments))
+                : plain_task_size(step.kind);
+  }
+  return size;
+}
+
 kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint32_t* cursor,
                             void* tasks, size_t capacity, size_t* used, kpack_error* error) {
   *used = 0;
@@ -143,7 +163,7 @@ kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint3
   const Span<Step> steps = steps_of(*context);
   for (; *cursor < steps.size; ++*cursor) {
     const Step& step = steps[*cursor];
-    if (stream != KPACK_ALL_STREAMS && step.stream != stream) continue;
+    if (!is_on(step, stream)) continue;
     auto& task = *reinterpret_cast<kpack_task*>(static_cast<uint8_t*>(tasks) + *used);
     const kpack_status status = write_task(*context, step, task, capacity - *used, error);
     if (status == KPACK_MORE && *used == 0)

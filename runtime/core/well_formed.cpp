@@ -65,35 +65,71 @@ constexpr Schema types = {
 };
 // clang-format on
 
-/// Positions count from the start of the index. Tables nest only as deep as the schema does.
+/// Positions count from the start of the index. The walk keeps its own stack, since recursion would
+/// take several times as much of the firmware's.
 class Walk {
  public:
   Walk(const uint8_t* index, uint32_t size) : index_(index), size_(size), budget_(size) {}
 
-  /// Checks a field, or an item of a vector of offsets.
+  bool passes() {
+    if (!check(0, record(offsetof(Schema, index)))) return false;
+    while (depth_ > 0) {
+      Level& level = levels_[depth_ - 1];
+      const bool is_table = level.table != 0;
+      const Type type = is_table ? field_type(level.type.detail) : level.type;
+      uint32_t at = level.next;
+      if (at == level.end || type.form == end) {
+        --depth_;
+        continue;
+      }
+      level.next += is_table ? 2 : 4;
+      if (is_table) {
+        level.type.detail += sizeof(Type);
+        const uint32_t offset = read<uint16_t>(index_ + at);
+        if (offset == 0) continue;
+        at = level.table + offset;
+      }
+      if (!check(at, type)) return false;
+    }
+    return true;
+  }
+
+ private:
+  /// A table whose vtable is being read, or a vector of offsets.
+  struct Level {
+    uint32_t table;  ///< 0 for a vector.
+    uint32_t next;
+    uint32_t end;
+    Type type;  ///< Of a vector's items. For a table, `detail` is where the next field's type is.
+  };
+
+  /// The schema's deepest path: the index, a vector and a table for each of an entry, a variant and
+  /// a kernel, then its op, and the vector, the table and the strings of an attribute.
+  static constexpr uint32_t max_depth = 11;
+
+  static Type field_type(uint8_t at) {
+    return read<Type>(reinterpret_cast<const uint8_t*>(&types) + at);
+  }
+
+  /// Checks a field, or an item of a vector of offsets. What that holds is left as a new level.
   bool check(uint32_t at, Type type) {
     if (type.form == value) return fits(at, type.detail, type.alignment);
     if (!fits(at, 4, 4) || word(at) == 0 || word(at) > size_ - at) return false;
     at += word(at);
     if (!fits(at, 4, 4) || !spend(1)) return false;
-    return type.form == table ? check_table(at, type.detail) : check_vector(at, type);
+    return type.form == table ? check_table(at, type) : check_vector(at, type);
   }
 
- private:
-  bool check_table(uint32_t at, uint8_t fields) {
+  // These two are smaller inline, which a build for size does not see.
+  [[gnu::always_inline]] bool check_table(uint32_t at, Type type) {
     const uint32_t vtable = at - word(at);
     if (!fits(vtable, 4, 2)) return false;
     const uint32_t vtable_size = read<uint16_t>(index_ + vtable);
-    if (vtable_size < 4 || vtable_size % 2 != 0 || !fits(vtable, vtable_size, 2)) return false;
-    const Type* type = &read<Type>(reinterpret_cast<const uint8_t*>(&types) + fields);
-    for (uint32_t entry = 4; entry < vtable_size && type->form != end; entry += 2, ++type) {
-      const uint32_t offset = read<uint16_t>(index_ + vtable + entry);
-      if (offset != 0 && !check(at + offset, *type)) return false;
-    }
-    return true;
+    return vtable_size >= 4 && vtable_size % 2 == 0 && fits(vtable, vtable_size, 2) &&
+           descend(at, vtable + 4, vtable + vtable_size, type);
   }
 
-  bool check_vector(uint32_t at, Type type) {
+  [[gnu::always_inline]] bool check_vector(uint32_t at, Type type) {
     const uint32_t count = word(at);
     const uint32_t first = at + 4;
     const uint32_t room = size_ - first;
@@ -102,9 +138,12 @@ class Walk {
     if (uint64_t{count} * item_size > room || !spend(count)) return false;
     if (type.form == vector) return count == 0 || fits(first, 0, type.alignment);
     type.form = type.form == strings ? string : table;
-    for (uint32_t i = 0; i < count; ++i) {
-      if (!check(first + 4 * i, type)) return false;
-    }
+    return descend(0, first, first + 4 * count, type);
+  }
+
+  bool descend(uint32_t table_at, uint32_t first, uint32_t last, Type type) {
+    if (depth_ == max_depth) return false;
+    levels_[depth_++] = {table_at, first, last, type};
     return true;
   }
 
@@ -120,12 +159,14 @@ class Walk {
   const uint8_t* index_;
   uint32_t size_;
   uint32_t budget_;
+  uint32_t depth_ = 0;
+  Level levels_[max_depth];
 };
 
 }  // namespace
 
 bool is_well_formed(const uint8_t* index, uint32_t size) {
-  return size <= INT32_MAX && Walk(index, size).check(0, record(offsetof(Schema, index)));
+  return size <= INT32_MAX && Walk(index, size).passes();
 }
 
 }  // namespace kpack::core

@@ -1,8 +1,8 @@
-#include <cstdlib>
 #include <cstring>
 
 #include "kpack/stream.hpp"
 #include "runtime/cpp/from_core.h"
+#include "runtime/host/system.h"
 
 namespace kpack::runtime {
 namespace {
@@ -27,14 +27,12 @@ class HostDevice : public Device {
   std::string soc() const override { return {}; }
 
   Buffer allocate(size_t bytes) override {
-    constexpr size_t alignment = 64;
-    void* data = bytes < SIZE_MAX / 4
-                     ? std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment)
-                     : nullptr;
+    // An empty buffer has an address too.
+    void* data = bytes < SIZE_MAX / 4 ? system::allocate(bytes + 1) : nullptr;
     if (data == nullptr)
       throw Error(KPACK_SYSTEM_ERROR,
                   "out of memory for a buffer of " + std::to_string(bytes) + " bytes");
-    return {data, bytes, {data, std::free}};
+    return {data, bytes, {data, system::deallocate}};
   }
 
   void upload(const Buffer& to, const void* from, size_t bytes) override {

@@ -47,7 +47,7 @@ TaskList KernelMod::gen_task(const Buffers& inputs, const Buffers& workspaces,
   add(outputs, info_.outputs, "outputs");
   add(workspaces, info_.workspaces, "workspaces");
 
-  size_t bytes = core::kernel_tasks_size(shapes_->context()->kernel(index_));
+  size_t bytes = kpack_generate_kernel_size(shapes_->context(), index_);
   list.words.resize(bytes / sizeof(uint64_t));
   call(kpack_generate_kernel, shapes_->context(), index_, arguments.data(),
        static_cast<uint32_t>(arguments.size()), stream_id, list.words.data(), bytes, &bytes);

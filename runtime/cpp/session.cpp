@@ -2,6 +2,7 @@
 
 #include "runtime/cpp/external_kernels.h"
 #include "runtime/cpp/from_core.h"
+#include "runtime/host/stacks.h"
 
 namespace kpack::runtime {
 
@@ -10,7 +11,8 @@ Session::Session(Pack pack, const std::string& entry, std::shared_ptr<Device> de
     : ShapeInferenceEngine(std::move(pack), entry, device->soc()),
       device_(std::move(device)),
       is_host_(device_->soc().empty()),
-      externals_(std::make_unique<ExternalKernels>(context(), variant().kernel_count, kernels)) {}
+      externals_(std::make_unique<ExternalKernels>(context(), variant().kernel_count, kernels)),
+      owners_(size_t{variant().input_count} + variant().output_count) {}
 
 Session::~Session() = default;
 
@@ -23,15 +25,23 @@ std::vector<Buffer> Session::allocate_outputs() const {
 }
 
 void Session::bind(std::span<const Buffer> inputs, std::span<const Buffer> outputs) {
+  bind(inputs, outputs, Hold::shared);
+}
+
+void Session::bind(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Hold hold) {
   if (inputs.size() != variant().input_count || outputs.size() != variant().output_count) {
     throw Error(KPACK_INVALID_ARGUMENT, "the entry takes " + std::to_string(variant().input_count) +
                                             " inputs and " +
                                             std::to_string(variant().output_count) + " outputs");
   }
-  for (uint32_t i = 0; i < inputs.size(); ++i)
+  for (uint32_t i = 0; i < inputs.size(); ++i) {
     call(kpack_bind_input, context(), i, inputs[i].data, inputs[i].size);
-  for (uint32_t i = 0; i < outputs.size(); ++i)
+    if (hold == Hold::shared) owners_[i] = inputs[i].owner;
+  }
+  for (uint32_t i = 0; i < outputs.size(); ++i) {
     call(kpack_bind_output, context(), i, outputs[i].data, outputs[i].size);
+    if (hold == Hold::shared) owners_[inputs.size() + i] = outputs[i].owner;
+  }
   if (context()->checked) return;  // The shapes are those of the last run.
 
   if (const size_t bytes = arena_size(); bytes > arena_.size) arena_ = device_->allocate(bytes);
@@ -104,13 +114,21 @@ void Session::run_phase_on_streams() {
   if (failure) std::rethrow_exception(failure);
 }
 
+bool Session::runs_inline() const {
+  // Any thread has room for small frames, and a short run should not pay for asking.
+  return is_host_ && variant().stream_count == 1 &&
+         (variant().stack_bytes <= stack_margin ||
+          kpack_check_stack(&variant(), nullptr) == KPACK_OK);
+}
+
 void Session::run() {
-  if (is_host_ && variant().stream_count == 1) {
+  if (runs_inline()) {
     externals_->unwrapping([&] { call(kpack_run, context(), device_->executor()); });
     return;
   }
   while (streams_.size() < variant().stream_count)
-    streams_.push_back(std::make_unique<Stream>(device_));
+    streams_.push_back(
+        std::make_unique<Stream>(device_, Stream::Mode::asynchronous, variant().stack_bytes));
   run_phases([&] { run_phase_on_streams(); });
 }
 

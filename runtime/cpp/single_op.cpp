@@ -20,13 +20,13 @@ void OpHandle::launch(std::span<const Buffer> inputs, std::span<const Buffer> ou
     throw Error(KPACK_INVALID_ARGUMENT, "the stream is another device's");
   }
   if (is_host_ && stream.mode() == Stream::Mode::immediate) {
-    session_->bind(inputs, outputs);
+    session_->bind(inputs, outputs, Session::Hold::borrowed);
     session_->run();
     return;
   }
   stream.enqueue([session = session_, inputs = std::vector(inputs.begin(), inputs.end()),
                   outputs = std::vector(outputs.begin(), outputs.end())](Queue& queue) {
-    session->bind(inputs, outputs);
+    session->bind(inputs, outputs, Session::Hold::borrowed);
     session->run(queue);
   });
 }

@@ -3,10 +3,11 @@
 #include <condition_variable>
 #include <deque>
 #include <future>
-#include <thread>
 #include <utility>
 
 #include "runtime/cpp/from_core.h"
+#include "runtime/host/stacks.h"
+#include "runtime/host/system.h"
 
 namespace kpack::runtime {
 
@@ -24,8 +25,12 @@ class Stream::Worker {
     std::shared_ptr<Event::State> event;  ///< Reached whether or not the stream has failed.
   };
 
-  Worker(std::unique_ptr<Queue> queue, Mode mode) : queue_(std::move(queue)) {
-    if (mode == Mode::asynchronous) thread_ = std::thread([this] { serve(); });
+  Worker(std::unique_ptr<Queue> queue, Mode mode, uint32_t stack_bytes) : queue_(std::move(queue)) {
+    if (mode == Mode::immediate) return;
+    const auto work = [](void* self) noexcept { static_cast<Worker*>(self)->serve(); };
+    if (const system::Failure cause =
+            system::start_thread(work, this, thread_stack_bytes(stack_bytes), thread_))
+      throw Error(KPACK_SYSTEM_ERROR, std::string("cannot start a thread: ") + cause);
   }
 
   ~Worker() {
@@ -34,13 +39,13 @@ class Stream::Worker {
       closing_ = true;
     }
     changed_.notify_all();
-    if (thread_.joinable()) thread_.join();
+    if (thread_ != nullptr) system::join(thread_);
   }
 
   void add(Item item) {
     std::unique_lock lock(mutex_);
     pending_.push_back(std::move(item));
-    if (thread_.joinable()) {
+    if (thread_ != nullptr) {
       changed_.notify_all();
     } else if (!busy_) {
       drain(lock);
@@ -98,7 +103,7 @@ class Stream::Worker {
   bool busy_ = false;
   bool closing_ = false;
   std::exception_ptr failure_;
-  std::thread thread_;
+  system::Thread* thread_ = nullptr;
 };
 
 std::vector<const kpack_task*> TaskList::tasks() const {
@@ -111,10 +116,10 @@ std::vector<const kpack_task*> TaskList::tasks() const {
   return records;
 }
 
-Stream::Stream(std::shared_ptr<Device> device, Mode mode)
+Stream::Stream(std::shared_ptr<Device> device, Mode mode, uint32_t stack_bytes)
     : device_(std::move(device)),
       mode_(mode),
-      worker_(std::make_unique<Worker>(device_->make_queue(), mode)) {}
+      worker_(std::make_unique<Worker>(device_->make_queue(), mode, stack_bytes)) {}
 
 Stream::~Stream() = default;
 

@@ -1,4 +1,5 @@
 #include "kpack/host.h"
+#include "runtime/host/system.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -64,18 +65,17 @@ kpack_cpu kpack_host_cpu() {
 }
 
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
 
 kpack_cpu kpack_host_cpu() {
-  const bool has_dot_product = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  constexpr uint64_t asimddp = 1 << 20;
+  const bool has_dot_product = (kpack::system::hardware_capabilities() & asimddp) != 0;
   return {KPACK_AARCH64, has_dot_product ? KPACK_FEATURE_AARCH64_DOTPROD : 0};
 }
 
 #elif defined(__riscv) && __riscv_xlen == 64
-#include <sys/auxv.h>
 
 kpack_cpu kpack_host_cpu() {
-  if ((getauxval(AT_HWCAP) & 1 << ('V' - 'A')) == 0) return {KPACK_RISCV64, 0};
+  if ((kpack::system::hardware_capabilities() & 1 << ('V' - 'A')) == 0) return {KPACK_RISCV64, 0};
   unsigned long register_bytes = 0;
   __asm__ volatile("csrr %0, 0xc22" : "=r"(register_bytes));  // vlenb
   return {KPACK_RISCV64, 8 * register_bytes <= KPACK_RISCV_MAX_VLEN ? KPACK_FEATURE_RISCV_V : 0};

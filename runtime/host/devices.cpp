@@ -7,6 +7,14 @@ using namespace kpack::core;
 
 namespace {
 
+constexpr size_t memset_size = round_to_8(sizeof(kpack_memset_task));
+
+/// The room that `kpack_generate_kernel` needs.
+size_t kernel_tasks_size(Table kernel) {
+  return kernel.vector<Clean>(KernelField::cleans).size * memset_size +
+         launch_size(kernel.count(KernelField::arguments));
+}
+
 kpack_status check_argument(const kpack_context& context, const Tensor& tensor,
                             const kpack_buffer& buffer, uint32_t index, kpack_error* error) {
   const int64_t needed = context.actual(tensor.bytes);
@@ -96,4 +104,9 @@ kpack_status kpack_generate_kernel(const kpack_context* context, uint32_t kernel
   describe_launch(*context, kernel, table, launch);
   for (uint32_t i = 0; i < count; ++i) reinterpret_cast<void**>(&launch + 1)[i] = buffers[i].data;
   return KPACK_OK;
+}
+
+size_t kpack_generate_kernel_size(const kpack_context* context, uint32_t kernel) {
+  const Table table = context->variant.table(VariantField::kernels, kernel);
+  return table.exists() ? kernel_tasks_size(table) : 0;
 }

@@ -12,24 +12,21 @@
 //
 // A kernel that is launched again at once, as a recurrent cell is, has each share taken in the
 // opposite order. It then starts with the weights that the cache still holds.
-#include <pthread.h>
-#include <sched.h>
-
-#include <algorithm>
-#include <atomic>
-#include <cstdlib>
-#include <cstring>
-#include <ctime>
-#include <new>
-
 #include "kpack/host.h"
+#include "runtime/core/context.h"
 #include "runtime/core/failure.h"
+#include "runtime/host/stacks.h"
+#include "runtime/host/system.h"
 
+using kpack::Atomic;
+using kpack::Order;
 using kpack::core::fail;
+using kpack::system::cache_line;
+using kpack::system::now_ns;
+namespace os = kpack::system;
 
 namespace {
 
-constexpr size_t cache_line = 64;
 constexpr uint32_t max_threads = 1024;
 constexpr int spins_before_rest = 4096;  // About 100 microseconds.
 
@@ -40,17 +37,13 @@ constexpr int64_t near_round_trip_ns = 320;
 constexpr int64_t short_kernel_ns = 30'000;
 constexpr int64_t averaged_launches = 256;
 
-int64_t now_ns() {
-  timespec now = {};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
+uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 struct alignas(cache_line) Lane {
   /// The next block in the low half, and the end of the share in the high half.
-  std::atomic<uint64_t> blocks{0};
+  Atomic<uint64_t> blocks;
   kpack_pool* pool = nullptr;
-  pthread_t thread{};
+  os::Thread* thread = nullptr;
 };
 
 void relax() {
@@ -65,7 +58,7 @@ struct alignas(cache_line) kpack_pool {
   kpack_executor executor{};
   uint32_t threads = 1;
 
-  alignas(cache_line) std::atomic<bool> busy{false};  ///< Its holder owns the next six.
+  alignas(cache_line) Atomic<bool> busy;  ///< Its holder owns the next six.
   uint32_t period = shortest_period;
   uint32_t turn = 0;
   uint32_t quick_answers = 0;  ///< To this period's probes.
@@ -74,20 +67,19 @@ struct alignas(cache_line) kpack_pool {
   bool turns_back = false;
 
   // The present launch. It is read only by a thread that holds one of its blocks.
-  alignas(cache_line) std::atomic<uint32_t> launches{0};
-  std::atomic<bool> is_probe{false};
+  alignas(cache_line) Atomic<uint32_t> launches;
+  Atomic<bool> is_probe;
   bool is_backwards = false;
   kpack_kernel_fn kernel = nullptr;
   kpack_kernel_args args{};
 
-  alignas(cache_line) std::atomic<uint32_t> unfinished{0};
-  std::atomic<int32_t> result{0};
-  std::atomic<uint32_t> answered{0};  ///< The last probe that a worker saw.
+  alignas(cache_line) Atomic<uint32_t> unfinished;
+  Atomic<int32_t> result;
+  Atomic<uint32_t> answered;  ///< The last probe that a worker saw.
 
-  alignas(cache_line) std::atomic<uint32_t> sleepers{0};
-  std::atomic<bool> closing{false};
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+  alignas(cache_line) Atomic<uint32_t> sleepers;
+  Atomic<bool> closing;
+  os::Signal* wake = nullptr;
 
   Lane* lanes() { return reinterpret_cast<Lane*>(this + 1); }
 };
@@ -95,11 +87,11 @@ struct alignas(cache_line) kpack_pool {
 namespace {
 
 bool claim(Lane& lane, uint32_t& block) {
-  uint64_t blocks = lane.blocks.load(std::memory_order_relaxed);
+  uint64_t blocks = lane.blocks.load<Order::relaxed>();
   do {
     block = static_cast<uint32_t>(blocks);
     if (block >= blocks >> 32) return false;
-  } while (!lane.blocks.compare_exchange_weak(blocks, blocks + 1, std::memory_order_acquire));
+  } while (!lane.blocks.compare_exchange<Order::acquire>(blocks, blocks + 1));
   return true;
 }
 
@@ -116,42 +108,37 @@ void drain(kpack_pool& pool, uint32_t own_lane) {
       args.block_index = pool.is_backwards
                              ? share_start(pool, lane) + share_start(pool, lane + 1) - 1 - block
                              : block;
-      if (const int32_t result = pool.kernel(&args); result != 0) pool.result = result;
+      if (const int32_t result = pool.kernel(&args); result != 0) pool.result.store(result);
     }
   }
-  if (finished > 0) pool.unfinished.fetch_sub(finished, std::memory_order_release);
+  if (finished > 0) pool.unfinished.subtract<Order::release>(finished);
 }
 
 /// Gives the launch's number.
 uint32_t announce(kpack_pool& pool) {
-  const uint32_t launch = ++pool.launches;
-  if (pool.sleepers == 0) return launch;
-  pthread_mutex_lock(&pool.mutex);
-  pthread_cond_broadcast(&pool.wake);
-  pthread_mutex_unlock(&pool.mutex);
+  const uint32_t launch = pool.launches.add(1);
+  if (pool.sleepers.load() != 0) os::wake_all(*pool.wake);
   return launch;
 }
 
 void await_launch(kpack_pool& pool, uint32_t seen) {
   for (int spin = 0; spin < spins_before_rest; ++spin) {
-    if (pool.launches.load(std::memory_order_relaxed) != seen) return;
+    if (pool.launches.load<Order::relaxed>() != seen) return;
     relax();
   }
-  pthread_mutex_lock(&pool.mutex);
-  ++pool.sleepers;
-  while (pool.launches == seen) pthread_cond_wait(&pool.wake, &pool.mutex);
-  --pool.sleepers;
-  pthread_mutex_unlock(&pool.mutex);
+  pool.sleepers.add(1);
+  os::sleep_while(*pool.wake, pool.launches, seen);
+  pool.sleepers.subtract(1);
 }
 
-void* work(void* own_lane) {
+void work(void* own_lane) {
   auto* lane = static_cast<Lane*>(own_lane);
   kpack_pool& pool = *lane->pool;
   for (uint32_t seen = 0;;) {
     await_launch(pool, seen);
-    seen = pool.launches;
-    if (pool.is_probe) pool.answered = seen;
-    if (pool.closing) return nullptr;
+    seen = pool.launches.load();
+    if (pool.is_probe.load()) pool.answered.store(seen);
+    if (pool.closing.load()) return;
     drain(pool, static_cast<uint32_t>(lane - pool.lanes()));
   }
 }
@@ -166,7 +153,7 @@ int32_t run_alone(kpack_kernel_fn kernel, kpack_kernel_args args, bool is_backwa
 }
 
 bool is_answered_by(int64_t deadline, const kpack_pool& pool, uint32_t launch) {
-  while (pool.answered != launch && now_ns() < deadline) relax();
+  while (pool.answered.load() != launch && now_ns() < deadline) relax();
   return now_ns() < deadline;
 }
 
@@ -175,33 +162,33 @@ int32_t run_together(kpack_pool& pool, kpack_kernel_fn kernel, const kpack_kerne
   pool.kernel = kernel;
   pool.args = *args;
   pool.is_backwards = pool.turns_back;
-  pool.result.store(0, std::memory_order_relaxed);
-  pool.unfinished.store(args->block_dim, std::memory_order_relaxed);
+  pool.result.store<Order::relaxed>(0);
+  pool.unfinished.store<Order::relaxed>(args->block_dim);
   for (uint64_t i = 0; i < pool.threads; ++i) {
-    pool.lanes()[i].blocks.store(share_start(pool, i + 1) << 32 | share_start(pool, i),
-                                 std::memory_order_release);
+    pool.lanes()[i].blocks.store<Order::release>(share_start(pool, i + 1) << 32 |
+                                                 share_start(pool, i));
   }
-  pool.is_probe.store(probes, std::memory_order_relaxed);
+  pool.is_probe.store<Order::relaxed>(probes);
   const int64_t deadline = probes ? now_ns() + near_round_trip_ns : 0;
   const uint32_t launch = announce(pool);
   if (probes && is_answered_by(deadline, pool, launch)) ++pool.quick_answers;
   drain(pool, 0);
-  for (int spin = 0; pool.unfinished.load(std::memory_order_acquire) != 0;) {
+  for (int spin = 0; pool.unfinished.load<Order::acquire>() != 0;) {
     if (spin < spins_before_rest) {
       ++spin;
       relax();
     } else {
-      sched_yield();
+      os::yield();
     }
   }
-  return pool.result;
+  return pool.result.load();
 }
 
 int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
                             const kpack_kernel_args* args) {
   const bool is_near = pool.quick_answers >= probes_per_period / 2;
   if (pool.turn == pool.period) {
-    pool.period = is_near ? shortest_period : std::min(2 * pool.period, longest_period);
+    pool.period = is_near ? shortest_period : smaller(2 * pool.period, longest_period);
     pool.turn = pool.quick_answers = 0;
   }
   const bool probes = pool.turn++ < probes_per_period;
@@ -211,42 +198,54 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
   const int64_t start = now_ns();
   const int32_t result = is_alone ? run_alone(kernel, *args, pool.turns_back)
                                   : run_together(pool, kernel, args, false);
-  const int64_t work =
-      (now_ns() - start) * (is_alone ? 1 : std::min(pool.threads, args->block_dim));
+  const int64_t work = (now_ns() - start) * (is_alone ? 1 : smaller(pool.threads, args->block_dim));
   pool.mean_work_ns += (work - pool.mean_work_ns) / averaged_launches;
   return result;
 }
 
 int32_t run_blocks(void* self, kpack_kernel_fn kernel, const kpack_kernel_args* args) {
   auto& pool = *static_cast<kpack_pool*>(self);
-  if (args->block_dim <= 1 || pool.busy.exchange(true, std::memory_order_acquire))
+  if (args->block_dim <= 1 || pool.busy.exchange<Order::acquire>(true))
     return run_alone(kernel, *args, false);
-  pool.turns_back = kernel == pool.last_kernel && !pool.turns_back;
-  pool.last_kernel = kernel;
+  const kpack_kernel_fn launched = kpack::core::kernel_behind(kernel, *args);
+  pool.turns_back = launched == pool.last_kernel && !pool.turns_back;
+  pool.last_kernel = launched;
   const int32_t result = pool.threads == 1 ? run_alone(kernel, *args, pool.turns_back)
                                            : run_the_quicker_way(pool, kernel, args);
-  pool.busy.store(false, std::memory_order_release);
+  pool.busy.store<Order::release>(false);
   return result;
 }
 
 }  // namespace
 
 kpack_status kpack_pool_create(uint32_t threads, kpack_pool** pool, kpack_error* error) {
+  return kpack_pool_create_with_stack(threads, 0, pool, error);
+}
+
+kpack_status kpack_pool_create_with_stack(uint32_t threads, uint32_t stack_bytes, kpack_pool** pool,
+                                          kpack_error* error) {
   if (threads < 1 || threads > max_threads) {
     return fail(error, KPACK_INVALID_ARGUMENT, "a pool takes 1 to %0 threads, not %1", "",
                 max_threads, threads);
   }
-  void* memory = std::aligned_alloc(cache_line, sizeof(kpack_pool) + threads * sizeof(Lane));
-  if (memory == nullptr) return fail(error, KPACK_SYSTEM_ERROR, "out of memory");
-  auto* self = new (memory) kpack_pool;
+  auto* self = static_cast<kpack_pool*>(os::allocate(sizeof(kpack_pool) + threads * sizeof(Lane)));
+  if (self != nullptr) {
+    *self = {};
+    self->wake = os::make_signal();
+  }
+  if (self == nullptr || self->wake == nullptr) {
+    os::deallocate(self);
+    return fail(error, KPACK_SYSTEM_ERROR, "out of memory");
+  }
   self->executor = {run_blocks, self};
-  for (uint32_t i = 0; i < threads; ++i) (new (self->lanes() + i) Lane)->pool = self;
+  for (uint32_t i = 0; i < threads; ++i) self->lanes()[i] = {{}, self, nullptr};
 
   for (; self->threads < threads; ++self->threads) {
     Lane& lane = self->lanes()[self->threads];
-    if (const int cause = pthread_create(&lane.thread, nullptr, work, &lane); cause != 0) {
+    if (const os::Failure cause =
+            os::start_thread(work, &lane, kpack::thread_stack_bytes(stack_bytes), lane.thread)) {
       kpack_pool_destroy(self);
-      return fail(error, KPACK_SYSTEM_ERROR, "cannot start a thread: %s", std::strerror(cause));
+      return fail(error, KPACK_SYSTEM_ERROR, "cannot start a thread: %s", cause);
     }
   }
   *pool = self;
@@ -255,10 +254,11 @@ kpack_status kpack_pool_create(uint32_t threads, kpack_pool** pool, kpack_error*
 
 void kpack_pool_destroy(kpack_pool* pool) {
   if (pool == nullptr) return;
-  pool->closing = true;
+  pool->closing.store(true);
   announce(*pool);
-  for (uint32_t i = 1; i < pool->threads; ++i) pthread_join(pool->lanes()[i].thread, nullptr);
-  std::free(pool);
+  for (uint32_t i = 1; i < pool->threads; ++i) os::join(pool->lanes()[i].thread);
+  os::destroy(pool->wake);
+  os::deallocate(pool);
 }
 
 const kpack_executor* kpack_pool_executor(kpack_pool* pool) { return &pool->executor; }

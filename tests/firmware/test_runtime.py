@@ -1,6 +1,7 @@
 """The runtime core as firmware builds it: its size, its needs, and what a launch costs."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -74,8 +75,46 @@ def test_minimal_firmware_links_only_what_it_calls(cores, tmp_path):
     assert "kpack_resize" not in symbols(firmware)
 
 
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_no_call_takes_more_than_512_bytes_of_stack(cores, compiler, tmp_path):
+    nodes = [node("Pad", "x pads", "t", mode="edge"), node("Neg", "t")]
+    source = model(nodes, {"x": (np.int8, ["n"])}, constants={"pads": [1, 1]})
+    flags = ["--target", "cortex-m4", "--dim", "n=1..8", "--external", "Pad"]
+    pack = Pack(tmp_path, source, *flags, "--object", tmp_path / "pack.o")
+    board, headers = ROOT / "samples/firmware", cores[compiler].parent
+    command = [
+        "arm-none-eabi-gcc",
+        *FLAGS,
+        "-fno-exceptions",
+        "-I",
+        headers,
+        "-T",
+        board / "firmware.ld",
+    ]
+    command += [ROOT / "tests/firmware/core_stack.c", board / "startup.S", board / "board.c"]
+    command += [ROOT / "runtime/cross/libc.cpp", cores[compiler], "pack.o", "-lgcc"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    command = "qemu-system-arm -M mps2-an386 -nographic -semihosting -kernel a.out".split()
+    report = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60, input="")
+    print(report)
+
+    declared = "".join(path.read_text() for path in (headers / "kpack").iterdir())
+    assert set(re.findall(r"^\w[\w* ]* (kpack_\w+)\(", declared, re.M)) <= set(
+        re.findall(r"\w+", report)
+    )
+    for depth, call in (line.split(" ", 1) for line in report.splitlines()):
+        kernels = pack.variant()["stack_bytes"] if "kpack_run" in call else 0
+        assert 0 <= int(depth) <= 512 + kernels, call
+
+
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "runtime/cross").glob("*.ini")), ids=lambda p: p.stem
+    "path",
+    [
+        p
+        for p in sorted((ROOT / "runtime/cross").glob("*.ini"))
+        if "system = 'none'" in p.read_text()
+    ],
+    ids=lambda p: p.stem,
 )
 def test_meson_cross_builds_the_core_alone(tmp_path, path):
     options = ["-Dcompiler=false", "-Dwerror=true", "--cross-file", path]

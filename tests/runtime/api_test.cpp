@@ -98,6 +98,39 @@ TEST_CASE("a SingleOp shares its buffers until the stream is done with them") {
   CHECK(input.expired());
 }
 
+TEST_CASE("a SingleOp tells what it was told") {
+  const auto stream = std::make_shared<runtime::Stream>();
+  const runtime::OpDesc told = muls(3, 2);
+  runtime::SingleOp op({});
+  CHECK(op.stream()->mode() == runtime::Stream::Mode::immediate);
+  op.set_op_type("Muls").set_input_descs(told.inputs).set_output_descs({});
+  op.set_attribute("value", {.reals = {2}}).set_stream(stream).set_inputs({Buffer::of<float>({7})});
+  CHECK(op.op_type() == "Muls");
+  CHECK((op.input_descs() == told.inputs && op.output_descs().empty()));
+  CHECK((op.attributes() == told.attributes));
+  CHECK(op.stream() == stream);
+  CHECK(floats(op.inputs().at(0)) == std::vector<float>{7});
+}
+
+TEST_CASE("a Session shares a buffer until another is bound in its place") {
+  const LoadedPack pack = scaling(2, 3);
+  runtime::Session session(pack.pack());
+  const std::vector<Buffer> outputs = session.allocate_outputs();
+  const auto bind_new = [&](std::vector<float> values) {
+    const Buffer x = Buffer::of(std::move(values));
+    session.bind({&x, 1}, outputs);
+    return std::weak_ptr(x.owner);
+  };
+  const std::weak_ptr<void> first = bind_new({1, 2});
+  CHECK_THROWS_WITH(bind_new({1}), mentions("needs 8"));
+  REQUIRE(!first.expired());
+  session.run();
+  CHECK(floats(outputs[0]) == std::vector<float>{3, 6});
+  CHECK(outputs[0].owner.use_count() == 2);
+  CHECK(!bind_new({3, 4}).expired());
+  CHECK(first.expired());
+}
+
 TEST_CASE("what an external kernel throws reaches the caller") {
   struct Broken : runtime::Kernel {
     void execute() override {

@@ -49,6 +49,7 @@ schema::IndexT index_with_every_field() {
   auto& tbe = *kernel.tbe;
   fill(tbe.sha256, tbe.function, tbe.keys, tbe.functions, tbe.null_slots, tbe.tiling,
        tbe.parameters, tbe.file_name, tbe.metadata);
+  fill(add(kernel.op->attributes).strings);  // The deepest field.
   auto& input = add(entry.op->inputs);
   auto& attribute = add(entry.op->attributes);
   fill(entry.op->type, input.format, input.low, input.high, input.value, add(entry.op->outputs).low,

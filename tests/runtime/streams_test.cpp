@@ -77,6 +77,25 @@ TEST_CASE("random graphs give the serial result in any order that their events a
   CHECK(events > 20);
 }
 
+TEST_CASE("the stated room for a stream's tasks is enough, and no more") {
+  for (uint32_t seed = 0; seed < 4; ++seed) {
+    const RandomModel model(seed, 14);
+    CompileOptions options;
+    options.streams = 2;
+    const LoadedPack pack(model.model, options);
+    const BoundRun run(pack.variant(), model.inputs);
+    for (const uint32_t stream : {0U, 1U, KPACK_ALL_STREAMS}) {
+      const Fenced tasks(kpack_generate_size(run.context(), stream));
+      REQUIRE(kpack_begin(run.context(), nullptr) == KPACK_OK);
+      uint32_t cursor = 0;
+      size_t used = 0;
+      CHECK(kpack_generate(run.context(), stream, &cursor, tasks.data(), tasks.size(), &used,
+                           nullptr) == KPACK_OK);
+      CHECK(used == tasks.size());
+    }
+  }
+}
+
 TEST_CASE("a failure reaches the caller, and leaves no other stream waiting") {
   Stream first;
   Stream second;

@@ -22,7 +22,8 @@ typedef struct kpack_external {
 } kpack_external;
 
 /* Prepares every external kernel of the context, or names an op that `table` lacks. The first item
- * that fits is used. The table must outlive the context. */
+ * that fits is used. The table must outlive the context.
+ * Fails with NOT_FOUND if an op is missing, or KERNEL_FAILED if a `prepare` fails. */
 kpack_status kpack_bind_externals(kpack_context* context, const kpack_external* table,
                                   uint32_t count, kpack_error* error);
 
@@ -36,7 +37,7 @@ typedef struct kpack_attribute {
   uint32_t string_count;
 } kpack_attribute;
 
-/* KPACK_NOT_FOUND past the last one. */
+/* Fails with NOT_FOUND past the last one. */
 kpack_status kpack_kernel_attribute(const kpack_context* context, uint32_t kernel, uint32_t index,
                                     kpack_attribute* attribute);
 

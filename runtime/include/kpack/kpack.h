@@ -3,7 +3,8 @@
  * The core allocates nothing and has no global state. A pack and a variant never change, so any
  * number of threads may share them. A context belongs to one thread at a time.
  *
- * A call that can fail returns a status and fills in `error`, which may be NULL. */
+ * A call that can fail returns a status and fills in `error`, which may be NULL. Its comment lists
+ * the statuses that it fails with, less their KPACK_. A later release may add others. */
 #ifndef KPACK_KPACK_H_
 #define KPACK_KPACK_H_
 
@@ -61,7 +62,10 @@ typedef struct kpack_pack {
 } kpack_pack;
 
 /* Checks the header, the index and the code, but leaves the weights untouched. `size` may exceed
- * the pack's own, as a flash slot does. */
+ * the pack's own, as a flash slot does.
+ * Fails with NOT_A_PACK; UNSUPPORTED_VERSION for another format or ABI; DAMAGED if it is cut
+ * short, malformed or has a bad checksum; or MISALIGNED if `bytes` is not aligned as the pack
+ * asks. */
 kpack_status kpack_open(kpack_pack* pack, const void* bytes, size_t size, kpack_error* error);
 
 #define KPACK_SIGNATURE_BYTES 64
@@ -78,12 +82,14 @@ typedef struct kpack_hooks {
   uintptr_t reserved[3];
 } kpack_hooks;
 
-/* kpack_open, calling `hooks`, which may be NULL. A pack that fails the signature check is
- * KPACK_UNTRUSTED. The bytes must not change afterwards, or that check means nothing. */
+/* kpack_open, calling `hooks`, which may be NULL. The bytes must not change afterwards, or the
+ * signature check means nothing.
+ * Fails as kpack_open does, or with UNTRUSTED if the signature is missing or refused. */
 kpack_status kpack_open_with_hooks(kpack_pack* pack, const void* bytes, size_t size,
                                    const kpack_hooks* hooks, kpack_error* error);
 
-/* Checks every byte that kpack_open did not. This finds damage; it does not establish trust. */
+/* Checks every byte that kpack_open did not. This finds damage; it does not establish trust.
+ * Fails with DAMAGED. */
 kpack_status kpack_verify(const kpack_pack* pack, kpack_error* error);
 
 size_t kpack_pack_size(const kpack_pack* pack);
@@ -113,7 +119,7 @@ typedef struct kpack_variant {
   uint32_t stream_count;
   uint32_t event_count;
   uint32_t arena_alignment;
-  uint32_t stack_bytes;
+  uint32_t stack_bytes; /* what its kernels need, on each thread that runs them */
   size_t context_size;
   /* Private. */
   const uint8_t* bytes;
@@ -122,7 +128,9 @@ typedef struct kpack_variant {
 } kpack_variant;
 
 /* Picks the most demanding variant of an entry that `cpu` can run. `entry` may be NULL if the pack
- * has only one. */
+ * has only one.
+ * Fails with NOT_FOUND if there is no such entry, or several and no name; UNSUPPORTED_TARGET if
+ * `cpu` can run no variant; or DAMAGED if the variant is malformed or needs a newer runtime. */
 kpack_status kpack_select(const kpack_pack* pack, const char* entry, kpack_cpu cpu,
                           kpack_variant* variant, kpack_error* error);
 
@@ -132,7 +140,9 @@ kpack_status kpack_select(const kpack_pack* pack, const char* entry, kpack_cpu c
 typedef struct kpack_context kpack_context;
 
 /* Builds a context in `memory`: variant->context_size bytes, aligned to 8, that must not move.
- * There is nothing to destroy. */
+ * There is nothing to destroy.
+ * Fails with MISALIGNED, BUFFER_TOO_SMALL, or BAD_SHAPE if a static entry's own sizes fail a
+ * check. */
 kpack_status kpack_context_init(const kpack_variant* variant, void* memory, size_t size,
                                 kpack_context** context, kpack_error* error);
 
@@ -144,7 +154,10 @@ typedef struct kpack_shape {
 } kpack_shape;
 
 /* Infers every shape and size from the shapes of all inputs. An entry with symbolic dims needs
- * this before it runs; for any other it only checks the shapes. */
+ * this before it runs; for any other it only checks the shapes.
+ * Fails with INVALID_ARGUMENT if `count` is not the number of inputs, which changes nothing; or
+ * with BAD_SHAPE for a wrong rank or dim, a dim outside its range, dims that an op cannot take
+ * together, or a size that overflows. The context then has no shapes until a call succeeds. */
 kpack_status kpack_resize(kpack_context* context, const kpack_shape* inputs, uint32_t count,
                           kpack_error* error);
 
@@ -172,10 +185,12 @@ typedef struct kpack_tensor_info {
   int64_t bytes;
 } kpack_tensor_info;
 
-/* Describes an input or output of the entry. */
+/* Describes an input or output of the entry.
+ * Fails with INVALID_ARGUMENT if there is no such tensor, or SIZE_UNKNOWN. */
 kpack_status kpack_tensor(const kpack_context* context, kpack_role role, uint32_t index,
                           kpack_sizing sizing, kpack_tensor_info* info, kpack_error* error);
 
+/* Fails with SIZE_UNKNOWN, and then gives -1. */
 kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing, int64_t* bytes,
                               kpack_error* error);
 
@@ -187,7 +202,8 @@ typedef enum kpack_kernel_kind {
 } kpack_kernel_kind;
 
 /* Describes one item of a kernel's input, output or workspace size list. Its dims are in memory
- * order, which inside an entry is the compiler's choice. */
+ * order, which inside an entry is the compiler's choice.
+ * Fails with INVALID_ARGUMENT if there is no such kernel or tensor, or SIZE_UNKNOWN. */
 kpack_status kpack_kernel_tensor(const kpack_context* context, uint32_t kernel, kpack_role role,
                                  uint32_t index, kpack_sizing sizing, kpack_tensor_info* info,
                                  kpack_error* error);
@@ -195,13 +211,18 @@ kpack_status kpack_kernel_tensor(const kpack_context* context, uint32_t kernel, 
 /* ---- Running ---- */
 
 /* Buffers stay the caller's, stay bound until replaced, and must not overlap. Inputs and outputs
- * are dense, row-major and aligned to their element. Bind after kpack_resize. */
+ * are dense, row-major and aligned to their element. Bind after kpack_resize.
+ * Fails with INVALID_ARGUMENT if there is no such index, MISALIGNED, or, once the shapes are
+ * known, BUFFER_TOO_SMALL. */
 kpack_status kpack_bind_input(kpack_context* context, uint32_t index, const void* data, size_t size,
                               kpack_error* error);
+
+/* Fails as kpack_bind_input does. */
 kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* data, size_t size,
                                kpack_error* error);
 
-/* Scratch memory, aligned to variant->arena_alignment. Nothing in it outlives a run. */
+/* Scratch memory, aligned to variant->arena_alignment. Nothing in it outlives a run.
+ * Fails with MISALIGNED or, once the shapes are known, BUFFER_TOO_SMALL. */
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error);
 
 /* Runs all blocks of a kernel, on whatever threads it likes, and returns the first nonzero result
@@ -211,7 +232,12 @@ typedef struct kpack_executor {
   void* self;
 } kpack_executor;
 
-/* Runs the entry to its end. With a NULL executor everything runs on the calling thread. */
+/* Runs the entry to its end. With a NULL executor everything runs on the calling thread.
+ * Fails with SIZE_UNKNOWN if it needs kpack_resize first; BUFFER_TOO_SMALL if a buffer is
+ * unbound or short; BAD_SHAPE if a dim that values decide fails a check; KERNEL_FAILED for a bad
+ * value, such as an index out of range, or if an external op fails; NOT_FOUND if an external op
+ * has no implementation; or UNSUPPORTED_TASK for a device's variant. The outputs are then
+ * undefined, but the context can run again. */
 kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, kpack_error* error);
 
 #ifdef __cplusplus

@@ -13,6 +13,8 @@ struct TensorDesc {
   std::string format = "ND";
   /// The bytes of an input that was compiled as a constant. It then takes no buffer.
   std::optional<std::vector<uint8_t>> value = std::nullopt;
+
+  bool operator==(const TensorDesc&) const = default;
 };
 
 struct OpDesc {
@@ -58,6 +60,13 @@ class SingleOp {
 
   /// One for each input that is neither absent nor a constant, on the stream's device.
   SingleOp& set_inputs(std::vector<Buffer> buffers);
+
+  const std::string& op_type() const { return op_.type; }
+  const std::vector<TensorDesc>& input_descs() const { return op_.inputs; }
+  const std::vector<TensorDesc>& output_descs() const { return op_.outputs; }
+  const Attributes& attributes() const { return op_.attributes; }
+  const std::shared_ptr<Stream>& stream() const { return stream_; }
+  const std::vector<Buffer>& inputs() const { return inputs_; }
 
   /// Finds the op now, instead of on each `run`.
   SingleOp& create_handle();

@@ -64,7 +64,10 @@ class Stream {
     immediate,     ///< On the calling thread, before each call returns.
   };
 
-  explicit Stream(std::shared_ptr<Device> device = host_device(), Mode mode = Mode::asynchronous);
+  /// Its thread suits any variant whose `stack_bytes` is at most this, or
+  /// KPACK_DEFAULT_STACK_BYTES.
+  explicit Stream(std::shared_ptr<Device> device = host_device(), Mode mode = Mode::asynchronous,
+                  uint32_t stack_bytes = 0);
   /// Waits for the work, and drops any failure.
   ~Stream();
   Stream(const Stream&) = delete;

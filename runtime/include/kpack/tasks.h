@@ -41,7 +41,7 @@ typedef struct kpack_launch_task {
   uint32_t address_count;
   kpack_kernel_kind kernel_kind;
   const kpack_context* context;
-  kpack_kernel_fn function; /* for a CPU kernel */
+  kpack_kernel_fn function; /* where a CPU kernel starts; run it with kpack_execute */
   const uint64_t* constant_offsets;
 } kpack_launch_task;
 
@@ -71,21 +71,35 @@ typedef struct kpack_event_task {
 /* For kpack_generate: the tasks of all streams, in an order that is right on a single one. */
 #define KPACK_ALL_STREAMS UINT32_MAX
 
-/* Checks the bound buffers and enters the first phase. */
+/* Checks the bound buffers and enters the first phase.
+ * Fails with SIZE_UNKNOWN if it needs kpack_resize first; BUFFER_TOO_SMALL if a buffer is
+ * unbound or short; BAD_SHAPE if a dim fails a check; NOT_FOUND if an external op has no
+ * implementation; or KERNEL_FAILED if one's `resize` fails. */
 kpack_status kpack_begin(kpack_context* context, kpack_error* error);
+
+/* The bytes that all of a stream's tasks take, whatever the shapes. With this `capacity`,
+ * kpack_generate writes any phase in one call. Less will do if you resume it: no one task is larger
+ * than variant->context_size. */
+size_t kpack_generate_size(const kpack_context* context, uint32_t stream);
 
 /* Writes the present phase's tasks for one stream to `tasks`, which is aligned to 8, and their
  * length to `used`. `*cursor` starts at 0. KPACK_MORE means that `tasks` is full: call again with
- * the same cursor for the rest. */
+ * the same cursor for the rest.
+ * Fails with INVALID_ARGUMENT if no run has begun; MISALIGNED; or BUFFER_TOO_SMALL if the next
+ * task does not fit on its own, or a tensor lies outside its buffer. */
 kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint32_t* cursor,
                             void* tasks, size_t capacity, size_t* used, kpack_error* error);
 
-/* Leaves a phase whose tasks have all finished. KPACK_MORE means that another has begun. */
+/* Leaves a phase whose tasks have all finished. KPACK_MORE means that another has begun.
+ * Fails with INVALID_ARGUMENT if no run has begun, or BAD_SHAPE if a dim that the phase computed
+ * fails a check. The run is then over. */
 kpack_status kpack_advance(kpack_context* context, kpack_error* error);
 
 void* const* kpack_launch_addresses(const kpack_launch_task* task);
 
-/* Carries out one task on the CPU. An event task does nothing: order is up to the caller. */
+/* Carries out one task on the CPU. An event task does nothing: order is up to the caller.
+ * Fails with KERNEL_FAILED; NOT_FOUND if an external op has no implementation; or
+ * UNSUPPORTED_TASK for a device's task, or one of an unknown kind. */
 kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executor,
                            kpack_error* error);
 

@@ -52,6 +52,8 @@ struct Attribute {
   std::vector<int64_t> integers = {};
   std::vector<double> reals = {};
   std::vector<std::string> strings = {};
+
+  bool operator==(const Attribute&) const = default;
 };
 using Attributes = std::map<std::string, Attribute>;
 
