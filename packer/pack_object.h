@@ -22,6 +22,5 @@ struct ObjectOptions {
 /// defines one symbol, for the whole pack, in a read-only section that is aligned as a pack needs.
 /// `pack` is the file in pieces, as `PackWriter` gives it.
 std::string object_preamble(const ObjectOptions& options, const std::vector<Bytes>& pack);
-std::string object_preamble(const ObjectOptions& options, uint64_t pack_bytes);
 
 }  // namespace kpack

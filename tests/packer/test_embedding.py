@@ -99,6 +99,42 @@ def test_two_packs_from_files_of_one_name_run_in_one_program(tmp_path, linker):
     assert re.search(r"GNU_STACK .* RW ", output_of("readelf", "-lW", "a.out", cwd=tmp_path))
 
 
+PROTECTIONS = {
+    "x86-64-v2": ("gcc", "-fcf-protection=full", "IBT, SHSTK", "SHSTK"),
+    "aarch64": ("aarch64-linux-gnu-gcc", "-mbranch-protection=standard", "BTI, PAC", "PAC"),
+}
+
+
+def protection_after_linking(folder, compiler, *files):
+    output_of(compiler, "-r", "-Wl,--fatal-warnings", *files, "-o", "all.o", cwd=folder)
+    notes = output_of("readelf", "-n", "all.o", cwd=folder)
+    return ", ".join(re.findall(r"IBT|SHSTK|BTI|PAC", notes))
+
+
+@pytest.mark.parametrize("target", PROTECTIONS)
+def test_object_keeps_all_the_protection_that_its_kernels_allow(tmp_path, target):
+    compiler, flag, whole, without_pads = PROTECTIONS[target]
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }")
+    output_of(compiler, flag, "-c", "main.c", cwd=tmp_path)
+    own = [compiler, "-O2", "-fPIE", "-fno-stack-protector", f"-I{ROOT}/schema", "-c"]
+    ops = json.loads((ROOT / "samples/reverse_rows.json").read_text())
+    for source, flags, expected in [
+        (ops, [flag], whole),
+        (ops, [], without_pads),
+        (SAMPLE, [], whole),
+    ]:
+        output_of(*own, *flags, ROOT / "samples/reverse_rows.c", cwd=tmp_path)
+        Pack(tmp_path, source, "--target", target, "--object", tmp_path / "p.o")
+        assert protection_after_linking(tmp_path, compiler, "main.o", "p.o") == expected
+
+
+def test_runtime_keeps_the_programs_protection(tmp_path):
+    libraries = [BUILD / "runtime" / name for name in ("libkpack.a", "libkpack-cpp.a")]
+    assert (
+        protection_after_linking(tmp_path, "gcc", "-Wl,--whole-archive", *libraries) == "IBT, SHSTK"
+    )
+
+
 ARM = "arm-none-eabi-gcc -mcpu="
 RISCV = "riscv64-unknown-elf-gcc -march=rv32imafdc -mabi="
 LLD = "clang-22 -fuse-ld=lld --target="
