@@ -1,7 +1,9 @@
 """Depfiles, as Make and Ninja read them."""
 
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -51,6 +53,14 @@ def is_stale(folder, *flags):
     return status == 1
 
 
+def ninja_reads(folder):
+    rules = "rule keep\n  command = true\n  depfile = out.d\n  deps = gcc\nbuild out: keep\n"
+    (folder / "build.ninja").write_text(rules)
+    subprocess.run(["ninja"], cwd=folder, check=True)
+    listed = subprocess.check_output(["ninja", "-t", "deps"], cwd=folder, text=True)
+    return {(folder / line.strip()).resolve() for line in listed.splitlines()[1:] if line}
+
+
 @pytest.mark.parametrize("write_inputs", [weights_and_constants, own_ops, tbe_kernel])
 def test_depfile_names_the_compiler_and_every_file_read(tmp_path, write_inputs):
     folder = tmp_path / "my inputs"
@@ -61,11 +71,7 @@ def test_depfile_names_the_compiler_and_every_file_read(tmp_path, write_inputs):
     assert not is_stale(tmp_path)
     assert all(is_stale(tmp_path, "-W", path) for path in expected)
 
-    rules = "rule keep\n  command = true\n  depfile = out.d\n  deps = gcc\nbuild out$ file: keep\n"
-    (tmp_path / "build.ninja").write_text(rules)
-    subprocess.run(["ninja"], cwd=tmp_path, check=True)
-    listed = subprocess.check_output(["ninja", "-t", "deps"], cwd=tmp_path, text=True)
-    assert sorted(line.strip() for line in listed.splitlines()[1:] if line) == expected
+    assert sorted(map(str, ninja_reads(tmp_path))) == expected
 
 
 @pytest.mark.parametrize("form", ["pack", "object", "asm"])
@@ -82,3 +88,48 @@ def test_path_that_a_depfile_cannot_hold_is_refused(tmp_path):
     with pytest.raises(Refused, match="a depfile cannot name"):
         kpack("compile", source, "-o", "out", "--depfile", "out.d", cwd=tmp_path)
     assert list(tmp_path.iterdir()) == [source]
+
+
+AWKWARD = ["lr=0.1", "50%", "a%20b=c d", "=", "+="]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("moves_compiler", [False, True])
+def test_make_and_ninja_read_paths_with_equals_and_percent(tmp_path, name, moves_compiler):
+    folder = tmp_path / name
+    folder.mkdir()
+    source = Path(shutil.copy(ROOT / "samples/add.json", folder))
+    compiler = Path(shutil.copy(BUILD / "kpack", folder)) if moves_compiler else BUILD / "kpack"
+    flags = ["compile", f"{name}/add.json", "-o", f"{name}/out.kpack", "--depfile", "out.d"]
+    subprocess.run([compiler, *flags], cwd=tmp_path, check=True)
+    (tmp_path / "Makefile").write_text("all: $(GOAL)\n%.kpack:\n\ttrue\ninclude out.d\n")
+    goal = f"GOAL=./{name}/out.kpack".replace(" ", "\\ ")
+
+    def status(*flags):
+        return subprocess.run(["make", "-q", goal, *flags], cwd=tmp_path).returncode
+
+    assert status() == 0
+    assert status("-W", f"{name}/add.json") == status("-W", compiler) == 1
+    source.unlink()
+    assert status() == 1
+    assert ninja_reads(tmp_path) == {source, compiler}
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_cmake_reads_paths_with_equals_and_percent(tmp_path, generator):
+    folder = tmp_path / "a=b%20c"
+    folder.mkdir()
+    weights_and_constants(folder)
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(p NONE)\n"
+        f"include({ROOT}/packer/cmake/kpack-add-pack.cmake)\nkpack_add_pack(m INPUTS m.onnx)\n"
+    )
+    command = ["cmake", "-B", "build", "-G", generator, f"-DKPACK_EXECUTABLE={BUILD}/kpack"]
+    subprocess.run(command, cwd=folder, check=True)
+
+    def compiles():
+        return b"Compiling" in subprocess.check_output(["cmake", "--build", "build"], cwd=folder)
+
+    assert compiles() and not compiles()
+    (folder / "w 1").touch()
+    assert compiles()
