@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -6,9 +7,10 @@
 #include "compiler/cli/execute/emulate.h"
 #include "compiler/cli/execute/peaks.h"
 #include "compiler/cli/run_options.h"
-
 #include "kpack/tasks.h"
 #include "packer/support/error.h"
+#include "packer/support/threads.h"
+#include "runtime/host/stacks.h"
 
 namespace kpack::cli {
 namespace {
@@ -47,72 +49,109 @@ double median_microseconds(double seconds, const std::function<void()>& action) 
   return median(samples);
 }
 
-/// Passes tasks on, and adds up the time and the launches of each kernel.
+/// What a row of the profile did in one run.
+struct Tally {
+  double microseconds = 0;
+  int64_t tasks = 0;
+  int64_t bytes = 0;  ///< Read and written, by a memcpy or a memset.
+};
+
+/// A row is a kernel, by its number, or all memcpy tasks, or all memset tasks.
+using Row = std::pair<uint16_t, uint32_t>;
+
+/// Passes tasks on, and adds up what each row does.
 class TimingQueue : public runtime::Queue {
  public:
-  explicit TimingQueue(const runtime::Session& session)
-      : times(session.variant().kernel_count),
-        launches(times.size()),
-        queue_(session.device()->make_queue()) {}
+  explicit TimingQueue(const runtime::Session& session) : queue_(session.device()->make_queue()) {
+    for (uint32_t i = 0; i < session.variant().kernel_count; ++i) tallies[{KPACK_TASK_LAUNCH, i}];
+  }
 
   void execute(const kpack_task& task) override {
     const Clock::time_point start = Clock::now();
     queue_->execute(task);
     queue_->finish();
-    if (task.kind != KPACK_TASK_LAUNCH) return;
-    const uint32_t kernel = reinterpret_cast<const kpack_launch_task&>(task).kernel;
-    times[kernel] += microseconds_since(start);
-    ++launches[kernel];
+    const double time = microseconds_since(start);
+    const bool is_launch = task.kind == KPACK_TASK_LAUNCH;
+    Tally& tally = tallies[{
+        task.kind, is_launch ? reinterpret_cast<const kpack_launch_task&>(task).kernel : 0}];
+    tally.microseconds += time;
+    ++tally.tasks;
+    if (task.kind == KPACK_TASK_MEMCPY)
+      tally.bytes +=
+          2 * static_cast<int64_t>(reinterpret_cast<const kpack_memcpy_task&>(task).bytes);
+    if (task.kind == KPACK_TASK_MEMSET)
+      tally.bytes += static_cast<int64_t>(reinterpret_cast<const kpack_memset_task&>(task).bytes);
   }
   std::shared_ptr<void> record() override { return nullptr; }
   void wait(const std::shared_ptr<void>&) override {}
   void finish() override {}
 
-  std::vector<double> times;
-  std::vector<double> launches;
+  std::map<Row, Tally> tallies;
 
  private:
   std::unique_ptr<runtime::Queue> queue_;
 };
 
-/// A kernel is held against whichever limit it comes nearer: arithmetic, or copying its tensors.
+/// One task of a row.
+struct Work {
+  std::string name;
+  std::string kind;
+  int64_t operations = 0;
+  int64_t bytes = 0;
+};
+
+Work work_of(const kpack_context* context, const Row& row, const Tally& tally) {
+  const auto [kind, number] = row;
+  if (kind != KPACK_TASK_LAUNCH) {
+    const char* name = kind == KPACK_TASK_MEMCPY ? "memcpy" : "memset";
+    return {name, name, 0, tally.bytes / tally.tasks};
+  }
+  kpack_kernel_info kernel = {};
+  kpack_kernel(context, number, KPACK_BOUND, &kernel, nullptr);
+  Work work = {kernel.name, "launch", kernel.operations};
+  for (const kpack_role role : {KPACK_INPUT, KPACK_OUTPUT}) {
+    for (uint32_t i = 0; i < kernel.counts[role]; ++i) {
+      kpack_tensor_info tensor = {};
+      if (kpack_kernel_tensor(context, number, role, i, KPACK_BOUND, &tensor, nullptr) == KPACK_OK)
+        work.bytes += tensor.bytes;
+    }
+  }
+  return work;
+}
+
+/// A row is held against whichever limit it comes nearer: arithmetic, or copying its tensors.
 Json profile(runtime::Session& session, const Arguments& arguments, double peak) {
-  std::vector<std::vector<double>> samples(session.variant().kernel_count);
-  std::vector<double> launches;
+  std::map<Row, std::vector<double>> samples;
+  std::map<Row, Tally> tallies;
   median_microseconds(arguments.seconds, [&] {
     TimingQueue queue(session);
     session.run(queue);
-    for (size_t i = 0; const double time : queue.times) samples[i++].push_back(time);
-    launches = queue.launches;
+    for (const auto& [row, tally] : queue.tallies) samples[row].push_back(tally.microseconds);
+    tallies = std::move(queue.tallies);
   });
-  Json kernels = Json::array();
+  Json rows = Json::array();
   std::map<int64_t, double> copy_rates;
-  for (uint32_t i = 0; i < samples.size(); ++i) {
-    kpack_kernel_info kernel = {};
-    kpack_kernel(session.context(), i, KPACK_BOUND, &kernel, nullptr);
-    int64_t bytes = 0;
-    for (const kpack_role role : {KPACK_INPUT, KPACK_OUTPUT}) {
-      kpack_tensor_info tensor = {};
-      for (uint32_t k = 0; kpack_kernel_tensor(session.context(), i, role, k, KPACK_BOUND, &tensor,
-                                               nullptr) == KPACK_OK;
-           ++k)
-        bytes += tensor.bytes;
-    }
-    const double time = median(samples[i]);
+  for (const auto& [row, tally] : tallies) {
+    const Work work = work_of(session.context(), row, tally);
+    const double time = median(samples[row]);
+    const auto tasks = static_cast<double>(tally.tasks);
     const auto rate = [&](int64_t count) {
-      return time > 0 ? launches[i] * static_cast<double>(count) / time / 1e3 : 0;
+      return time > 0 ? tasks * static_cast<double>(count) / time / 1e3 : 0;
     };
-    double& copy_rate = copy_rates[bytes];
-    if (copy_rate == 0) copy_rate = peak_gb_per_s(static_cast<size_t>(bytes), arguments.threads);
-    kernels.push_back(
-        {{"name", kernel.name},
+    double& copy_rate = copy_rates[work.bytes];
+    if (copy_rate == 0)
+      copy_rate = peak_gb_per_s(static_cast<size_t>(work.bytes), arguments.threads);
+    rows.push_back(
+        {{"name", work.name},
+         {"kind", work.kind},
+         {"tasks", tally.tasks},
          {"median_us", time},
-         {"gflop_per_s", rate(kernel.operations)},
-         {"gb_per_s", rate(bytes)},
+         {"gflop_per_s", rate(work.operations)},
+         {"gb_per_s", rate(work.bytes)},
          {"memcpy_gb_per_s", copy_rate},
-         {"share_of_peak", std::max(rate(kernel.operations) / peak, rate(bytes) / copy_rate)}});
+         {"share_of_peak", std::max(rate(work.operations) / peak, rate(work.bytes) / copy_rate)}});
   }
-  return kernels;
+  return rows;
 }
 
 void print(const Json& report) {
@@ -126,14 +165,14 @@ void print(const Json& report) {
              report["resize_us"].get<double>());
   if (!report.contains("kernels")) return;
   fmt::print("peak    {:10.1f} GFLOP/s\n", report["peak_gflop_per_s"].get<double>());
-  fmt::print("\n{:>10} {:>6} {:>8} {:>7} {:>8}  kernel\n", "us", "share", "GFLOP/s", "GB/s",
-             "of peak");
+  fmt::print("\n{:>10} {:>6} {:>8} {:>7} {:>8} {:>6}  kernel\n", "us", "share", "GFLOP/s", "GB/s",
+             "of peak", "tasks");
   for (const Json& kernel : report["kernels"]) {
     const auto time = kernel["median_us"].get<double>();
-    fmt::print("{:10.2f} {:5.1f}% {:8.1f} {:7.1f} {:7.0f}%  {}\n", time,
+    fmt::print("{:10.2f} {:5.1f}% {:8.1f} {:7.1f} {:7.0f}% {:6}  {}\n", time,
                100 * time / report["median_us"].get<double>(), kernel["gflop_per_s"].get<double>(),
                kernel["gb_per_s"].get<double>(), 100 * kernel["share_of_peak"].get<double>(),
-               kernel["name"].get<std::string>());
+               kernel["tasks"].get<int64_t>(), kernel["name"].get<std::string>());
   }
 }
 
@@ -150,7 +189,7 @@ Json measure(const Arguments& arguments) {
   if (arguments.emulates) return measure_emulated(arguments);
   Runner runner(arguments);
   runtime::Session& session = runner.session();
-  runner.bind(read_inputs(session.context(), arguments.inputs, true));
+  runner.bind(read_inputs(session.context(), arguments.inputs, true, arguments.dims));
   std::vector<kpack_shape> shapes(session.variant().input_count);
   for (uint32_t i = 0; i < shapes.size(); ++i) {
     kpack_tensor_info info = {};
@@ -173,9 +212,26 @@ Json measure(const Arguments& arguments) {
   if (arguments.profile) {
     const double peak = peak_gflop_per_s(arguments.threads);
     report["peak_gflop_per_s"] = peak;
-    report["kernels"] = profile(session, arguments, peak);
+    // A profile runs kernels on the calling thread, whatever stack that has.
+    run_on_threads(1, thread_stack_bytes(session.variant().stack_bytes),
+                   [&] { report["kernels"] = profile(session, arguments, peak); });
   }
   return report;
+}
+
+DimValues parse_dims(const std::vector<std::string>& settings) {
+  DimValues dims;
+  for (const std::string& setting : settings) {
+    const size_t at = setting.rfind('=');
+    const char* end = setting.data() + setting.size();
+    int64_t value = -1;
+    if (at == std::string::npos || std::from_chars(&setting[at + 1], end, value).ptr != end ||
+        value < 0)
+      throw CLI::ValidationError("--dim",
+                                 fmt::format("expected NAME=N, but found \"{}\"", setting));
+    dims[setting.substr(0, at)] = value;
+  }
+  return dims;
 }
 
 }  // namespace
@@ -185,9 +241,18 @@ void add_bench(CLI::App& program) {
   CLI::App& command =
       *program.add_subcommand("bench", "Time one entry; inputs left out are made up");
   add_run_options(command, *arguments);
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--dim",
+          [arguments](const std::vector<std::string>& settings) {
+            arguments->dims = parse_dims(settings);
+          },
+          "A symbolic dim of the inputs that are made up; the upper end of its range by default")
+      ->type_name("NAME=N")
+      ->allow_extra_args(false);
   command.add_option("--seconds", arguments->seconds, "How long to measure")
       ->check(CLI::PositiveNumber);
-  command.add_flag("--profile", arguments->profile, "Time each kernel too");
+  command.add_flag("--profile", arguments->profile, "Time each kernel too, and the copies");
   command.add_flag("--json", arguments->json, "Print JSON");
   command.callback([arguments] {
     const Json report = about(arguments->pack, [&] { return measure(*arguments); });

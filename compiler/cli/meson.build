@@ -1,6 +1,7 @@
 execute_sources = files(
   'execute/emulate.cpp',
   'execute/peaks.cpp',
+  'execute/inputs.cpp',
   'execute/runner.cpp',
 )
 program_sources = execute_sources + files(
@@ -13,6 +14,7 @@ program_sources = execute_sources + files(
   'main.cpp',
   'ops.cpp',
   'outputs.cpp',
+  'program.cpp',
   'report/arena_blocks.cpp',
   'report/describe_pack.cpp',
   'report/pack_header.cpp',

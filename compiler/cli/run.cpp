@@ -35,7 +35,7 @@ void run(const Arguments& arguments) {
   const auto outputs = about(arguments.pack, [&] {
     if (arguments.emulates) return emulate(arguments, false).outputs;
     Runner runner(arguments);
-    runner.bind(read_inputs(runner.session().context(), arguments.inputs, false));
+    runner.bind(read_inputs(runner.session().context(), arguments.inputs, false, {}));
     runner.session().run();
     return runner.outputs();
   });

@@ -19,7 +19,9 @@ inline void add_run_options(CLI::App& command, RunOptions& options) {
   add_key_option(command, options.key);
   command.add_option("--entry", options.entry, "The entry, if there are several");
   command
-      .add_option("--input", options.inputs, "A .npy or .pb file; in the entry's order if unnamed")
+      .add_option(
+          "--input", options.inputs,
+          "A .npy or .pb file, in the entry's order if unnamed; or a .npz file of named arrays")
       ->type_name("[NAME=]FILE");
   command.add_option("--threads", options.threads, "Threads that share each kernel")
       ->check(CLI::Range(1, 1024));

@@ -10,4 +10,5 @@ compiler_sources += files(
   'tensor_file.cpp',
   'tflite.cpp',
   'tflite_state.cpp',
+  'zip_archive.cpp',
 )

@@ -15,6 +15,7 @@ namespace kpack {
 namespace {
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
+constexpr std::string_view npy_extension = ".npy";
 
 /// NumPy's kind and size, without the byte order.
 std::string type_code(DType dtype) {
@@ -50,6 +51,11 @@ Array from_column_major(const Array& array) {
   const Tensor stored = constant(array.reshaped({array.shape().rbegin(), array.shape().rend()}));
   return evaluate(compute(array.dtype(), {array.shape().begin(), array.shape().end()},
                           [&](const Index& i) { return stored.stored({i.rbegin(), i.rend()}); }));
+}
+
+ZipArchive open_archive(const std::filesystem::path& path) {
+  std::string bytes = read_file(path, max_array_bytes);
+  return within(path.string(), [&] { return ZipArchive(std::move(bytes)); });
 }
 
 }  // namespace
@@ -93,9 +99,39 @@ std::string encode_npy(const Array& array) {
       .append(reinterpret_cast<const char*>(array.bytes().data()), array.bytes().size());
 }
 
-Array read_tensor_file(const std::filesystem::path& path, FileLog& files) {
-  const std::string bytes = read_file(path, max_array_bytes);
+bool NpzFile::has_extension(const std::filesystem::path& path) {
+  return lower_case(path.extension().string()) == ".npz";
+}
+
+NpzFile::NpzFile(std::filesystem::path path)
+    : path_(std::move(path)), archive_(open_archive(path_)) {}
+
+std::vector<std::string> NpzFile::names() const {
+  std::vector<std::string> names;
+  for (const std::string& member : archive_.names()) {
+    if (member.ends_with(npy_extension))
+      names.push_back(member.substr(0, member.size() - npy_extension.size()));
+  }
+  return names;
+}
+
+Array NpzFile::read(const std::string& name) const {
+  if (const std::vector<std::string> all = names(); std::ranges::count(all, name) == 0) {
+    throw Error("{} has no array \"{}\"; it has [{}]", path_.string(), name, fmt::join(all, ", "));
+  }
+  return within(fmt::format("{}: array \"{}\"", path_.string(), name), [&] {
+    return decode_npy(archive_.read(name + std::string(npy_extension), max_array_bytes));
+  });
+}
+
+Array read_tensor_file(const std::filesystem::path& path, FileLog& files, const std::string& name) {
   files.push_back(path);
+  if (NpzFile::has_extension(path)) {
+    const NpzFile file(path);
+    const std::vector<std::string> names = file.names();
+    return file.read(names.size() == 1 ? names[0] : name);
+  }
+  const std::string bytes = read_file(path, max_array_bytes);
   return within(path.string(), [&] {
     return lower_case(path.extension().string()) == ".pb" ? decode_tensor_proto(bytes, path, files)
                                                           : decode_npy(bytes);

@@ -238,7 +238,7 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
   const std::string result =
       run_qemu(board, firmware,
                make_job(board, variant, entry.name, bytes,
-                        read_inputs(context, options.inputs, invents_inputs)));
+                        read_inputs(context, options.inputs, invents_inputs, options.dims)));
   Bytes rest = bytes_of(result);
   const auto take = [&](size_t size) {
     if (size > rest.size()) throw Error("the emulated board's report is cut short");

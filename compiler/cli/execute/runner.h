@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "compiler/ir/array.h"
+#include "compiler/cli/execute/inputs.h"
 #include "kpack/session.hpp"
 #include "packer/support/error.h"
 #include "packer/support/files.h"
@@ -35,15 +35,11 @@ struct RunOptions {
   std::string device;
   bool emulates = false;
   std::optional<std::string> key = std::nullopt;
+  DimValues dims = {};  ///< Of inputs that are made up.
 };
 
 /// Also checks that the options name an entry, if they must.
 runtime::Pack open_verified(const RunOptions& options);
-
-/// Reads `[NAME=]FILE` arguments, in the entry's order if unnamed, and checks their dtypes. An
-/// input that is left out is an error, or made up if `invents`.
-std::vector<Array> read_inputs(const kpack_context* context,
-                               const std::vector<std::string>& arguments, bool invents);
 
 /// One entry of a verified pack, with the device, threads and memory to run it on.
 class Runner {

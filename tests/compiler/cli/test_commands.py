@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from harness import ROOT, Pack, kpack, model, node, sample
+from harness import ROOT, Pack, Refused, kpack, model, node, sample
 from onnx import helper
 
 SAMPLE = ROOT / "samples/classify.json"
@@ -47,6 +47,48 @@ def test_profile_counts_the_work_of_every_trip_of_a_loop(tmp_path):
     report = json.loads(kpack("bench", pack.path, "--json", "--profile", "--seconds", 0.01))
     operations = sum(1e3 * k["gflop_per_s"] * k["median_us"] for k in report["kernels"])
     assert operations == pytest.approx(2 * steps * 4 * hidden * hidden, rel=0.1)
+
+
+def profiled(pack, *flags):
+    return json.loads(kpack("bench", pack.path, "--json", "--profile", "--seconds", 0.01, *flags))[
+        "kernels"
+    ]
+
+
+def bytes_moved(row):
+    return round(1e3 * row["gb_per_s"] * row["median_us"])
+
+
+def test_profile_lists_copies(tmp_path):
+    nodes = [node("Neg", "small", "z")]
+    inputs = {"x": sample(256, 64), "small": sample(2)}
+    pack = Pack(tmp_path, model(nodes, inputs, "x z"))
+    assert sorted(pack.task_kinds()[0]) == ["launch", "memcpy"]
+    launch, copy = profiled(pack)
+    assert (launch["kind"], copy["kind"], copy["tasks"]) == ("launch", "memcpy", 1)
+    assert bytes_moved(copy) == 2 * inputs["x"].nbytes
+    assert "memcpy" in kpack("bench", pack.path, "--profile", "--seconds", 0.01)
+
+
+def test_bench_makes_inputs_up_at_the_dims_that_it_is_told_or_shown(tmp_path):
+    inputs = dict.fromkeys("ab", (np.float32, ["n", "m"]))
+    pack = Pack(tmp_path, model([node("Add", "a b")], inputs), "--dim", "m=2..100")
+    np.save(tmp_path / "a.npy", sample(5, 7))
+    for flags, count in [
+        (["--dim", "n=3"], 3 * 100),
+        (["--dim", "n=3", "--dim", "m=11"], 3 * 11),
+        (["--input", tmp_path / "a.npy"], 5 * 7),
+    ]:
+        assert bytes_moved(profiled(pack, *flags)[0]) == 3 * 4 * count
+    for flags, message in [
+        ([], "set it with --dim n=N"),
+        (["--dim", "k=1"], r'names "k", .* it has \[m, n\]'),
+        (["--dim", "n=1", "--dim", "m=1"], r"outside its range 2\.\.100"),
+        (["--dim", "n=1", "--dim", f"m={2**40}"], "its range ends at 100"),
+        (["--dim", "n=1", "--input", tmp_path / "a.npy"], 'in input "a" it is 5'),
+    ]:
+        with pytest.raises(Refused, match=message):
+            kpack("bench", pack.path, *flags)
 
 
 def test_documented_op_table_is_the_real_one():
