@@ -3,8 +3,7 @@ catch2 = dependency('catch2', required: false)
 if catch2.found()
   executable(
     'unit_tests',
-    '../compiler/cli/execute/emulate.cpp',
-    '../compiler/cli/execute/runner.cpp',
+    execute_sources,
     'compiler/codegen/math_test.cpp',
     'compiler/codegen/routines_test.cpp',
     'compiler/driver/driver_test.cpp',

@@ -98,7 +98,7 @@ void Outputs::write_pack(const std::vector<Bytes>& pack, const Target& target,
                          const FileLog& read) const {
   check_paths(read);
   const bool has_object = form_ == "object" || !object_.empty();
-  const std::string start = has_object ? object_start(target, size_of(pack)) : "";
+  const std::string start = has_object ? object_start(target, pack) : "";
   std::vector<Bytes> object = {bytes_of(start)};
   object.insert(object.end(), pack.begin(), pack.end());
 
@@ -121,11 +121,11 @@ std::string Outputs::prefix() const {
   return fault_in_prefix(name).empty() ? name : "model_" + name;
 }
 
-std::string Outputs::object_start(const Target& target, uint64_t pack_bytes) const {
+std::string Outputs::object_start(const Target& target, const std::vector<Bytes>& pack) const {
   const std::string symbol = prefix() + "_pack";
   return object_preamble({target.triple, float_abi_of(float_abi_, target), symbol,
                           section_.empty() ? ".rodata." + symbol : section_},
-                         pack_bytes);
+                         pack);
 }
 
 void Outputs::check_paths(const FileLog& read) const {

@@ -20,7 +20,7 @@ class Outputs {
 
  private:
   std::string prefix() const;
-  std::string object_start(const Target& target, uint64_t pack_bytes) const;
+  std::string object_start(const Target& target, const std::vector<Bytes>& pack) const;
   void check_paths(const FileLog& read) const;
   void write_dependencies(FileLog read) const;
 

@@ -5,7 +5,6 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "packer/support/error.h"
 
@@ -27,7 +26,7 @@ std::string_view slice(std::string_view bytes, uint64_t at, uint64_t size) {
 template <typename Number>
 Number number(std::string_view bytes, uint64_t at) {
   Number value = 0;
-  std::memcpy(&value, slice(bytes, at, sizeof value).data(), sizeof value);
+  slice(bytes, at, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

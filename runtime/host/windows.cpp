@@ -94,7 +94,10 @@ struct WidePath {
     if (is_share && (absolute[2] == L'?' || absolute[2] == L'.')) return absolute;
     const wchar_t* prefix = is_share ? share_prefix : disk_prefix;
     // A share's prefix takes the place of its first backslash.
-    return wmemcpy(absolute + (is_share ? 1 : 0) - wcslen(prefix), prefix, wcslen(prefix));
+    const size_t added = wcslen(prefix);
+    wchar_t* start = absolute + (is_share ? 1 : 0) - added;
+    for (size_t i = 0; i < added; ++i) start[i] = prefix[i];
+    return start;
   }
 };
 

@@ -10,7 +10,7 @@ int32_t deep(const kpack_kernel_args* args) {
   enum { count = FRAME_BYTES / sizeof(int32_t), steps = 8192, stride = count / steps };
   volatile int32_t frame[count];
   frame[0] = ((const int32_t*)args->addresses[0])[args->block_index];
-  for (int i = 1; i < steps; ++i) frame[i * stride] = frame[(i - 1) * stride];
-  ((int32_t*)args->addresses[1])[args->block_index] = frame[(steps - 1) * stride];
+  for (int i = stride; i < count; i += stride) frame[i] = frame[i - stride];
+  ((int32_t*)args->addresses[1])[args->block_index] = frame[count - 1 - (count - 1) % stride];
   return 0;
 }
