@@ -4,17 +4,18 @@
 namespace kpack::cli {
 
 void add_ops(CLI::App& program) {
-  CLI::App& command =
-      *program.add_subcommand("ops", "List the built-in ops and the dtypes that they take");
+  CLI::App& command = *program.add_subcommand(
+      "ops", "List the built-in ops, with the dtypes and attributes that they take");
   const CLI::Option* markdown =
       command.add_flag("--markdown")->description("Print a Markdown table");
   command.callback([markdown] {
     const bool as_table = markdown->count() > 0;
-    if (as_table) fmt::print("| Dialect | Op | Inputs |\n|---|---|---|\n");
+    if (as_table) fmt::print("| Dialect | Op | Signature |\n|---|---|---|\n");
     for (const auto& [key, op] : OpTable::builtin().all()) {
       const char* dialect = op.dialect == Dialect::onnx     ? "onnx"
                             : op.dialect == Dialect::ascend ? "ascend"
-                                                            : "tflite";
+                            : op.dialect == Dialect::tflite ? "tflite"
+                                                            : "custom";
       if (as_table) {
         std::string cell;
         for (const char c : op.signature) cell += c == '|' ? "\\|" : std::string(1, c);

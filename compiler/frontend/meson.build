@@ -9,6 +9,7 @@ compiler_sources += files(
   'singleop.cpp',
   'tensor_file.cpp',
   'tflite.cpp',
+  'tflite_operator.cpp',
   'tflite_state.cpp',
   'zip_archive.cpp',
 )

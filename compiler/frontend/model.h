@@ -28,10 +28,11 @@ struct DimSpec {
 };
 using ShapeSpec = std::vector<DimSpec>;
 
-/// TFLite's: one scale, or one for each channel.
+/// TFLite's: one scale, or one for each index along `axis`.
 struct Quantization {
   std::vector<double> scales;
   std::vector<int64_t> zero_points;
+  int64_t axis = 0;
   bool operator==(const Quantization&) const = default;
 };
 
@@ -83,6 +84,7 @@ struct Node {
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes;
   Binding binding;
+  std::string domain;  ///< Of a custom ONNX op.
 };
 
 struct ModelGraph {

@@ -10,9 +10,6 @@
 namespace kpack {
 namespace {
 
-constexpr int64_t oldest_opset = 7;
-constexpr int64_t newest_opset = 26;
-
 using Attributes = std::map<std::string, Attribute>;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -163,6 +160,7 @@ class Reader {
         node.attributes = {{"body", read_function(*function, node.attributes, context)}};
       } else if (!is_standard(proto.domain())) {
         node.dialect = Dialect::custom;
+        node.domain = proto.domain();
         node.label = fmt::format("{}.{}", proto.domain(), node.label);
       }
     }
@@ -212,9 +210,6 @@ Model read_onnx(std::string bytes, const std::filesystem::path& path, FileLog& f
   }
   std::string().swap(bytes);  // The weights are in memory twice as it is.
   const int64_t opset = Reader::opset_of(proto.opset_import(), newest_opset);
-  if (opset > newest_opset)
-    throw Error("opset {} is not supported; kpack reads {} to {}", opset, oldest_opset,
-                newest_opset);
   return {path.stem().string(),
           {},
           Reader(proto, path, files).read_graph(proto.graph(), {opset, {}, 0})};

@@ -76,7 +76,7 @@ class Resolver {
   void add_node(const std::string& type, const std::string& label, std::vector<std::string> inputs,
                 std::vector<std::string> outputs) {
     graph_.nodes.push_back(
-        {Dialect::tflite, type, label, 0, std::move(inputs), std::move(outputs), {}, {}});
+        {Dialect::tflite, type, label, 0, std::move(inputs), std::move(outputs), {}, {}, {}});
   }
 
   void copy(const std::string& label, const std::string& from, const std::string& to) {

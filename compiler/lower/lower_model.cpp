@@ -8,14 +8,12 @@
 #include "compiler/lower/entry_inputs.h"
 #include "compiler/lower/foreign.h"
 #include "compiler/lower/op_record.h"
+#include "compiler/lower/support.h"
 #include "compiler/ops/kop/ops.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
 namespace {
-
-/// Before this, ONNX ops broadcast by other rules.
-constexpr int64_t oldest_opset = 7;
 
 /// What all graphs of an entry share.
 struct Context {
@@ -23,31 +21,6 @@ struct Context {
   FileLog& files;
   Symbols symbols;
 };
-
-/// A user's op may stand in for one of Ascend's, but not for a standard ONNX or TFLite one.
-const kop::Definition* find_users_op(const Node& node, const Placement& placement) {
-  const bool may_be = placement.library != nullptr &&
-                      (node.dialect == Dialect::custom || node.dialect == Dialect::ascend);
-  return may_be && placement.library->contains(node.type) ? &placement.library->at(node.type)
-                                                          : nullptr;
-}
-
-void find_unsupported(const ModelGraph& graph, const Placement& placement,
-                      const std::string& source, std::set<std::string>& types,
-                      std::vector<std::string>& lines) {
-  for (const Node& node : graph.nodes) {
-    if (is_foreign(node, placement) || find_users_op(node, placement) != nullptr) continue;
-    if (node.dialect != Dialect::function &&
-        OpTable::builtin().find(node.dialect, node.type) == nullptr &&
-        types.insert(node.type).second) {
-      lines.push_back(fmt::format("{}: {}: unsupported op {}", source, node.label, node.type));
-    }
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* body = std::get_if<std::shared_ptr<const ModelGraph>>(&attribute))
-        find_unsupported(**body, placement, source, types, lines);
-    }
-  }
-}
 
 /// The names in scope in one graph. A node is lowered when one of its outputs is first needed, so
 /// nodes may come in any order.
@@ -193,12 +166,7 @@ class Environment : public Surroundings {
       return Environment(call.graph("body"), context_, nullptr).run(call.inputs());
     if (const kop::Definition* op = find_users_op(node, context_.placement))
       return kop::instantiate(*context_.placement.library, *op, call);
-    if (node.dialect == Dialect::onnx && node.opset < oldest_opset && call.has("broadcast") &&
-        call.has("axis")) {
-      throw Error("broadcasting along an axis is from before opset {}, and is not supported",
-                  oldest_opset);
-    }
-    const OpDefinition& definition = *OpTable::builtin().find(node.dialect, node.type);
+    const OpDefinition& definition = *OpTable::builtin().find(node);
     definition.check(call.inputs());
     return definition.lower(call);
   }
@@ -270,14 +238,7 @@ Entry lower_model(const Model& model, InputMaker& maker, Context context) {
 
 std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides,
                                 const Placement& placement, FileLog* files) {
-  std::set<std::string> types;
-  std::vector<std::string> lines;
-  for (const Model& model : models)
-    find_unsupported(model.graph, placement, model.source, types, lines);
-  if (!lines.empty())
-    throw Error("{}\n  `kpack ops` lists the supported ops, and a .kop file can define others",
-                fmt::join(lines, "\n"));
-
+  check_support(models, placement);
   InputMaker maker(overrides);
   FileLog unwanted;
   std::vector<Entry> entries;

@@ -3,4 +3,5 @@ compiler_sources += files(
   'foreign.cpp',
   'lower_model.cpp',
   'op_record.cpp',
+  'support.cpp',
 )

@@ -31,6 +31,17 @@ const std::map<std::string, Activation>& activations() {
   return all;
 }
 
+using Function = std::function<Expr(const Expr&)>;
+
+Function gelu_of(const Call& op) {
+  return op.choice("approximate", {"none", "tanh"}) == "none" ? gelu : gelu_by_tanh;
+}
+
+Tensor gated(const Call& op, const Function& gate) {
+  return map(op[0].dtype(), {op[0], conform(op[1], op[0].shape(), "B")},
+             [&](const Exprs& x) { return gate(x[0]) * x[1]; });
+}
+
 }  // namespace
 
 Expr sigmoid(const Expr& x) { return 1 / (1 + exp_normal(-x)); }
@@ -57,24 +68,29 @@ void add_activation_ops(OpTable& table) {
                                    op.real("beta", standard.beta)});
     };
     const std::string types = name == "Relu" ? "number" : "float";
-    table.onnx(name, "X:" + types, lower);
+    const char* const parameters[] = {"", "; alpha", "; alpha beta"};
+    table.onnx(name, "X:" + types + parameters[standard.parameter_count], lower);
     if (name == "Relu" || name == "Sigmoid" || name == "Tanh")
       table.ascend(name, "x:" + types, lower);
   }
-  table.onnx("Selu", "X:float", [](const Call& op) {
+  table.onnx("Selu", "X:float; alpha gamma", [](const Call& op) {
     return map(op[0], [&](const Expr& x) {
       return select(x > 0, x, expm1(x) * op.real("alpha", 1.6732632423543772)) *
              op.real("gamma", 1.0507009873554805);
     });
   });
-  table.onnx("Gelu", "X:float", [](const Call& op) {
-    return map(op[0], op.choice("approximate", {"none", "tanh"}) == "none" ? gelu : gelu_by_tanh);
+  table.onnx("Gelu", "X:float; approximate",
+             [](const Call& op) { return map(op[0], gelu_of(op)); });
+  table.onnx("GeGLU", "A:T B:T T=float; approximate",
+             [](const Call& op) { return gated(op, gelu_of(op)); });
+  table.onnx("SwiGLU", "A:T B:T T=float; alpha", [](const Call& op) {
+    return gated(op, Activation{Activation::named("Swish").function, 1, op.real("alpha", 1)});
   });
   table.onnx("PRelu", "X:T slope:T T=number", [](const Call& op) {
     return map(op[0].dtype(), {op[0], broadcast_to(op[1], op[0].shape())},
                [](const Exprs& x) { return select(x[0] < 0, x[0] * x[1], x[0]); });
   });
-  table.onnx("Shrink", "input:number", [](const Call& op) {
+  table.onnx("Shrink", "input:number; bias lambd", [](const Call& op) {
     return map(op[0], [&](const Expr& value) {
       const Expr x = is_float(value.dtype()) ? value : cast(DType::float64, value);
       const double limit = op.real("lambd", 0.5);

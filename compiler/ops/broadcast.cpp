@@ -77,6 +77,16 @@ Tensor convert(DType dtype, const Tensor& x) {
   return x.dtype() == dtype ? x : compute(dtype, x.shape(), [&](const Index& i) { return x(i); });
 }
 
+Tensor cast(DType dtype, const Tensor& x) {
+  if (!is_half(dtype)) return convert(dtype, x);
+  return compute(dtype, x.shape(), [&](const Index& i) { return cast(dtype, x(i)); });
+}
+
+DType working_type(const Call& op, const std::string& attribute) {
+  return op.dtype(attribute, DType::float32) == DType::float64 ? DType::float64
+                                                               : widened(op[0].dtype());
+}
+
 Tensor fill(DType dtype, const Shape& shape, const Expr& value) {
   return compute(dtype, shape, [&](const Index&) { return value; });
 }

@@ -157,6 +157,11 @@ class LoopBuilder {
 
   Tensors finish(Tensors operands, const Expr& proceed) {
     const size_t count = operands.size();
+    if (loop_.trips == 0) {
+      for (const Tensor& each : std::span(loop_.body.outputs).subspan(loop_.carried))
+        operands.push_back(fill(each.dtype(), join(0, each.shape()), 0));
+      return operands;
+    }
     if (ends_early_) {
       Scope::current().add({proceed_, scalar(proceed), Scope::origin()});
       operands.push_back(scalar(0));
@@ -213,8 +218,14 @@ Tensors onnx_loop(const Call& op) {
     return trip;
   };
   const bool is_counted = capacity_of(trips).value_or(endless) != endless;
-  return iterate(trips, state, body, op.has(1) ? op.scalar(1) : literal(DType::boolean, 1),
-                 is_counted ? std::nullopt : op.declared_bound(state.size(), 0));
+  const auto room = is_counted ? std::nullopt : op.declared_bound(state.size(), 0);
+  if (!is_counted && !room && op.output_count() > state.size() && op.has(0) &&
+      !op[0]->is_constant) {
+    throw Error(
+        "nothing bounds the number of trips; declare the shapes of the stacked outputs, or{}",
+        advice_for({op[0]}));
+  }
+  return iterate(trips, state, body, op.has(1) ? op.scalar(1) : literal(DType::boolean, 1), room);
 }
 
 Tensor reversed_if(bool reverses, const Tensor& x, int64_t axis) {
@@ -284,9 +295,12 @@ Tensors iterate(const Dim& trips, const Tensors& state, const LoopBody& body, co
 }
 
 void add_control_flow_ops(OpTable& table) {
-  table.onnx("If", "cond:bool", onnx_if);
-  table.onnx("Loop", "M:int64? cond:bool? v_initial:any?*", onnx_loop);
-  table.onnx("Scan", "first:any? rest:any?*", onnx_scan);
+  table.onnx("If", "cond:bool; else_branch then_branch", onnx_if);
+  table.onnx("Loop", "M:int64? cond:bool? v_initial:any?*; body", onnx_loop);
+  table.onnx("Scan",
+             "first:any? rest:any?*; body directions num_scan_inputs scan_input_axes "
+             "scan_input_directions scan_output_axes scan_output_directions",
+             onnx_scan);
 }
 
 }  // namespace kpack

@@ -162,11 +162,17 @@ Tensor add_channel_bias(const Tensor& x, const Tensor& bias) {
 }
 
 void add_convolution_ops(OpTable& table) {
-  table.onnx("Conv", "X:T W:T B:T? T=number", [](const Call& op) {
-    return convert(op[0].dtype(), add_channel_bias(convolve(op, op[0], op[1]), op.optional(2)));
-  });
-  table.onnx("ConvTranspose", "X:T W:T B:T? T=float", conv_transpose);
-  table.onnx("Col2Im", "input:number image_shape:int64 block_shape:int64", col2im);
+  table.onnx("Conv", "X:T W:T B:T? T=number; auto_pad dilations kernel_shape pads strides group",
+             [](const Call& op) {
+               return convert(op[0].dtype(),
+                              add_channel_bias(convolve(op, op[0], op[1]), op.optional(2)));
+             });
+  table.onnx("ConvTranspose",
+             "X:T W:T B:T? T=float; auto_pad dilations kernel_shape pads strides group "
+             "output_padding output_shape",
+             conv_transpose);
+  table.onnx("Col2Im", "input:number image_shape:int64 block_shape:int64; dilations pads strides",
+             col2im);
   table.ascend("Conv2D", "x:T filter:T bias:number? offset_w:int8? T=number", conv2d);
 }
 

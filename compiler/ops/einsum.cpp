@@ -101,6 +101,8 @@ Tensor einsum(const Call& op) {
 
 }  // namespace
 
-void add_einsum_ops(OpTable& table) { table.onnx("Einsum", "Inputs:T* T=number", einsum); }
+void add_einsum_ops(OpTable& table) {
+  table.onnx("Einsum", "Inputs:T* T=number; equation", einsum);
+}
 
 }  // namespace kpack

@@ -14,7 +14,9 @@ using Binary = std::function<Expr(const Expr&, const Expr&)>;
 /// Takes the sign of the divisor, as Python does.
 Expr floored_remainder(const Expr& a, const Expr& b) {
   const Expr r = a % b;
-  return is_unsigned(a.dtype()) ? r : select(!equal(r, 0) && ((r < 0) ^ (b < 0)), r + b, r);
+  if (is_unsigned(a.dtype())) return r;
+  const Expr moved = select(!equal(r, 0) && ((r < 0) ^ (b < 0)), r + b, r);
+  return is_float(a.dtype()) ? copysign(moved, b) : moved;
 }
 
 Expr power(const Expr& base, const Expr& exponent) {
@@ -111,7 +113,9 @@ void add_unary_ops(OpTable& table) {
       {"Ceil", ceil},
       {"Round", round},
       {"Exp", exp},
+      {"Expm1", expm1},
       {"Log", log},
+      {"Log1p", log1p},
       {"Sin", sin},
       {"Cos", cos},
       {"Tan", [](const Expr& x) { return sin(x) / cos(x); }},
@@ -133,15 +137,19 @@ void add_unary_ops(OpTable& table) {
   table.onnx("IsNaN", "X:float", [](const Call& op) {
     return map(DType::boolean, op.inputs(), [](const Exprs& x) { return is_nan(x[0]); });
   });
-  table.onnx("IsInf", "X:float", [](const Call& op) {
+  table.onnx("IsInf", "X:float; detect_negative detect_positive", [](const Call& op) {
     return map(DType::boolean, op.inputs(), [&](const Exprs& x) {
       return (equal(x[0], HUGE_VAL) && op.flag("detect_positive", true)) ||
              (equal(x[0], -HUGE_VAL) && op.flag("detect_negative", true));
     });
   });
-  table.onnx("Clip", "input:T min:T? max:T? T=number", clip);
+  table.onnx("Clip", "input:T min:T? max:T? T=number; max min", clip);
   table.onnx("Identity", "input:any", [](const Call& op) { return op[0]; });
-  table.onnx("Dropout", "data:float ratio:float? training_mode:bool?", dropout);
+  // An optional that is there is its tensor, and one that is not is an absent input.
+  table.onnx("OptionalGetElement", "input:any", [](const Call& op) { return op[0]; });
+  table.onnx("OptionalHasElement", "input:any?",
+             [](const Call& op) { return fill(DType::boolean, {}, op.has(0)); });
+  table.onnx("Dropout", "data:float ratio:float? training_mode:bool?; ratio seed", dropout);
 
   table.ascend("Rsqrt", "x:float", each([](const Expr& x) { return 1 / sqrt(x); }));
   table.ascend("Square", "x:number", each([](const Expr& x) { return x * x; }));
@@ -208,10 +216,10 @@ void add_binary_ops(OpTable& table) {
   });
   table.onnx("Pow", "X:number Y:number", pairwise(power));
   table.ascend("Pow", "x1:T x2:T T=number", pairwise(power));
-  table.onnx("Mod", "A:T B:T T=number", [](const Call& op) {
+  table.onnx("Mod", "A:T B:T T=number; fmod", [](const Call& op) {
     return (op.flag("fmod") ? folding(Op::remainder) : pairwise(floored_remainder))(op);
   });
-  table.onnx("BitShift", "X:T Y:T T=integer", [](const Call& op) {
+  table.onnx("BitShift", "X:T Y:T T=integer; direction", [](const Call& op) {
     return folding(op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Op::shift_left
                                                                        : Op::shift_right)(op);
   });
@@ -228,6 +236,11 @@ void add_binary_ops(OpTable& table) {
 
 }  // namespace
 
+Expr floored_quotient(const Expr& a, const Expr& b) {
+  if (is_float(a.dtype())) return floor(cast(DType::float64, a) / cast(DType::float64, b));
+  return a / b - cast(a.dtype(), !equal(a % b, 0) && ((a < 0) ^ (b < 0)));
+}
+
 void add_elementwise_ops(OpTable& table) {
   add_unary_ops(table);
   add_binary_ops(table);
@@ -241,16 +254,17 @@ void add_elementwise_ops(OpTable& table) {
             : op[0];
     return where(condition, op[1], op[2]);
   });
-  table.onnx("Cast", "input:any", [](const Call& op) { return convert(op.dtype("to"), op[0]); });
-  table.onnx("CastLike", "input:any target_type:any",
-             [](const Call& op) { return convert(op[1].dtype(), op[0]); });
+  table.onnx("Cast", "input:any; to round_mode saturate",
+             [](const Call& op) { return cast(op.dtype("to"), op[0]); });
+  table.onnx("CastLike", "input:any target_type:any; round_mode saturate",
+             [](const Call& op) { return cast(op[1].dtype(), op[0]); });
   table.ascend("Cast", "x:any", [](const Call& op) {
-    return convert(op.has("dst_type") || op.output_spec(0) == nullptr
-                       ? ascend_dtype(op.integer("dst_type"))
-                       : op.output_spec(0)->dtype,
-                   op[0]);
+    return cast(op.has("dst_type") || op.output_spec(0) == nullptr
+                    ? ascend_dtype(op.integer("dst_type"))
+                    : op.output_spec(0)->dtype,
+                op[0]);
   });
-  table.onnx("BitCast", "input:any", [](const Call& op) {
+  table.onnx("BitCast", "input:any; to", [](const Call& op) {
     const DType to = op.dtype("to");
     if (size_of(to) != size_of(op[0].dtype()))
       throw Error("{} and {} differ in size", name_of(op[0].dtype()), name_of(to));

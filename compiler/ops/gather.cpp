@@ -131,12 +131,12 @@ const Tensor& element_indices(const Call& op, int64_t axis) {
 }
 
 void add_gather_ops(OpTable& table) {
-  table.onnx("Gather", "data:any indices:index",
+  table.onnx("Gather", "data:any indices:index; axis",
              [](const Call& op) { return gather(op[0], op[1], op.axis("axis", 0)); });
   table.ascend("GatherV2", "x:any indices:index axis:index?", gather_v2);
   table.ascend("GatherV2D", "x:any indices:index", gather_v2);
-  table.onnx("GatherElements", "data:any indices:index", gather_elements);
-  table.onnx("GatherND", "data:any indices:index", gather_nd);
+  table.onnx("GatherElements", "data:any indices:index; axis", gather_elements);
+  table.onnx("GatherND", "data:any indices:index; batch_dims", gather_nd);
 }
 
 }  // namespace kpack

@@ -11,13 +11,13 @@ Tensor constant_op(const Call& op) {
   if (op.has("value_float"))
     return constant(Array::of(DType::float32, op.reals("value_float")).reshaped({}));
   if (op.has("value_floats")) return constant(Array::of(DType::float32, op.reals("value_floats")));
-  if (op.has("value_string") || op.has("value_strings"))
-    throw Error("the type string is not supported");
   return constant(op.array(op.has("sparse_value") ? "sparse_value" : "value"));
 }
 
 Tensor range(const Call& op) {
-  const DType type = is_float(op[0].dtype()) ? widened(op[0].dtype()) : DType::int64;
+  const DType type = is_half(op[0].dtype())    ? working_type(op, "stash_type")
+                     : is_float(op[0].dtype()) ? op[0].dtype()
+                                               : DType::int64;
   const Expr start = cast(type, op.scalar(0));
   const Expr span = cast(type, op.scalar(1)) - start;
   const Expr step = cast(type, op.scalar(2));
@@ -45,18 +45,19 @@ Tensor one_hot(const Call& op) {
 }  // namespace
 
 void add_generator_ops(OpTable& table) {
-  table.onnx("Constant", "", constant_op);
-  table.onnx("ConstantOfShape", "input:int64", [](const Call& op) {
+  table.onnx("Constant", "; sparse_value value value_float value_floats value_int value_ints",
+             constant_op);
+  table.onnx("ConstantOfShape", "input:int64; value", [](const Call& op) {
     const Array value =
         op.has("value") ? op.array("value").reshaped({}) : Array(DType::float32, {});
     return fill(value.dtype(), op.output_shape(op.values(0)), Expr(value.dtype(), value.at(0)));
   });
-  table.onnx("Range", "start:T limit:T delta:T T=signed|float", range);
-  table.onnx("EyeLike", "input:any", [](const Call& op) {
+  table.onnx("Range", "start:T limit:T delta:T T=signed|float; stash_type", range);
+  table.onnx("EyeLike", "input:any; dtype k", [](const Call& op) {
     return compute(op.dtype("dtype", op[0].dtype()), op.ranked(0, 2).shape(),
                    [&](const Index& i) { return equal(i[1] - i[0], Dim(op.integer("k", 0))); });
   });
-  table.onnx("OneHot", "indices:number depth:number values:any", one_hot);
+  table.onnx("OneHot", "indices:number depth:number values:any; axis", one_hot);
 }
 
 }  // namespace kpack

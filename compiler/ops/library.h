@@ -30,8 +30,18 @@ Tensor map(DType dtype, const Tensors& operands, const std::function<Expr(const 
 Tensor map(const Tensor& x, const std::function<Expr(const Expr&)>& element);
 Tensor zip(Op op, const Tensor& a, const Tensor& b);
 Tensor convert(DType dtype, const Tensor& x);
+/// A conversion that the model asks for. Unlike `convert`, it rounds even if the next op widens
+/// again.
+Tensor cast(DType dtype, const Tensor& x);
 inline Tensor widen(const Tensor& x) { return convert(widened(x.dtype()), x); }
+/// The type to compute in, where `attribute` may ask for more precision than input 0 has.
+DType working_type(const Call& op, const std::string& attribute);
 Tensor fill(DType dtype, const Shape& shape, const Expr& value);
+
+// elementwise.cpp
+
+/// Rounds toward negative infinity.
+Expr floored_quotient(const Expr& a, const Expr& b);
 
 // activations.cpp
 
@@ -123,6 +133,12 @@ Tensor swap_last_axes(const Tensor& x);
 Tensor convolve(const Call& op, const Tensor& x, const Tensor& weights);
 /// Adds one value per channel, if `bias` is there.
 Tensor add_channel_bias(const Tensor& x, const Tensor& bias);
+
+// packing.cpp
+
+/// Reads each line along `axis` as a stream of `from` bits an element, lowest bit first, and cuts
+/// that into `count` unsigned numbers of `to` bits. Zeros follow the end of the stream.
+Tensor regroup_bits(const Tensor& x, int64_t axis, int64_t from, int64_t to, const Dim& count);
 
 // control_flow.cpp
 

@@ -36,9 +36,11 @@ Tensor negative_log_likelihood(const Call& op, const Tensor& scores) {
 }  // namespace
 
 void add_loss_ops(OpTable& table) {
-  table.onnx("NegativeLogLikelihoodLoss", "input:T target:index weight:T? T=float",
+  table.onnx("NegativeLogLikelihoodLoss",
+             "input:T target:index weight:T? T=float; ignore_index reduction",
              [](const Call& op) { return negative_log_likelihood(op, op.ranked(0, 2, max_rank)); });
-  table.onnx("SoftmaxCrossEntropyLoss", "scores:T labels:index weights:T? T=float",
+  table.onnx("SoftmaxCrossEntropyLoss",
+             "scores:T labels:index weights:T? T=float; ignore_index reduction",
              [](const Call& op) -> Results {
                const Tensor log_probabilities = log_softmax(widen(op.ranked(0, 2, max_rank)), {1});
                return {negative_log_likelihood(op, log_probabilities),

@@ -38,6 +38,23 @@ Tensor ascend_product(const Call& op, const std::string& flag_a, const std::stri
                        op.has(4) ? op.scalar(4) : 1, dtype);
 }
 
+/// out[m, s] = input[m] @ weights[group] + bias[group], where group = group_indices[m, s]
+Tensor grouped_product(const Call& op) {
+  const Tensor& x = op.ranked(0, 2);
+  const Tensor weights = swapped_if(op.flag("transB"), op.ranked(1, 3));
+  const Dim depth =
+      require_equal(x.dim(1), weights.dim(1), "the inner dims of a product must be equal");
+  const Tensor groups = conform(op[2], {x.dim(0), op.ranked(2, 2).dim(1)}, "group_indices");
+  const Tensor bias =
+      op.has(3) ? conform(op[3], {weights.dim(0), weights.dim(2)}, "the bias") : Tensor();
+  return compute(x.dtype(), join(groups.shape(), weights.dim(2)), [&](const Index& i) {
+    const CheckedIndex group(groups(i[0], i[1]), weights.dim(0), false);
+    const Expr sum = sum_over(
+        {depth}, [&](const Index& k) { return x(i[0], k) * weights(group.position, k, i[2]); });
+    return when(group.valid, bias ? sum + bias(group.position, i[2]) : sum, 0);
+  });
+}
+
 }  // namespace
 
 Tensor swap_last_axes(const Tensor& x) {
@@ -72,12 +89,16 @@ void add_matmul_ops(OpTable& table) {
   table.onnx("MatMul", "A:T B:T T=number", [](const Call& op) {
     return convert(op[0].dtype(), matmul(op.ranked(0, 1, max_rank), op.ranked(1, 1, max_rank)));
   });
-  table.onnx("Gemm", "A:T B:T C:T? T=number", [](const Call& op) {
-    const Tensor product = matmul(swapped_if(op.flag("transA"), op.ranked(0, 2)),
+  table.onnx("Gemm", "A:T B:T C:T? T=number; alpha beta transA transB", [](const Call& op) {
+    const Tensor& a = op.ranked(0, 1, max_rank);
+    const Tensor product = matmul(swapped_if(op.flag("transA") && a.rank() > 1, a),
                                   swapped_if(op.flag("transB"), op.ranked(1, 2)));
     return scale_and_add(product, op.real("alpha", 1), op.optional(2), op.real("beta", 1),
                          op[0].dtype());
   });
+
+  table.onnx("GroupedMatMul", "input:T weights:T group_indices:index bias:T? T=float; transB",
+             grouped_product);
 
   const auto plain = [](const Call& op) {
     return ascend_product(op, "transpose_x1", "transpose_x2");

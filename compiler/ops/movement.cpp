@@ -86,9 +86,12 @@ Results onnx_split(const Call& op) {
   for (const Expr& length : op.listed_values("split", 1))
     lengths.push_back(op.output_dim(length, axis, extent, lengths.size()));
   const auto count = static_cast<int64_t>(op.output_count());
+  if (op.integer("num_outputs", count) != count)
+    throw Error("num_outputs is {}, but there are {} outputs", op.integer("num_outputs"), count);
   const Dim each = ceil_divide(extent, count);
   for (int64_t i = 0, listed = std::ssize(lengths); listed == 0 && i < count; ++i) {
-    lengths.push_back(op.opset() >= 18 ? clamp(extent - each * i, 0, each) : extent / count);
+    lengths.push_back(op.opset() >= 18 || op.has("num_outputs") ? clamp(extent - each * i, 0, each)
+                                                                : extent / count);
   }
   return split(op[0], axis, lengths);
 }
@@ -101,6 +104,28 @@ Dim padded_source(const Dim& position, const Dim& extent, const std::string& mod
   const Dim period = max(2 * extent - 2, 1);
   const Dim phase = proves(period - folded) ? folded : folded % period;
   return min(phase, period - phase);
+}
+
+/// Negative pads crop first, so that what they remove is not repeated at the other end.
+Tensor pad_by_repeating(const Tensor& x, const Index& before, const Shape& shape,
+                        const std::string& mode) {
+  Index first;
+  Shape kept;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    first.push_back(max(-before[axis], 0));
+    kept.push_back(min(x.shape()[axis], shape[axis] - before[axis]) - first[axis]);
+    require(max(kept[axis] - 1, -shape[axis]),
+            "only a constant can pad an empty dim to a larger one", kept[axis], shape[axis]);
+  }
+  return compute(x.dtype(), shape, [&](Index i) {
+    for (size_t axis = 0; axis < i.size(); ++axis) {
+      const Dim position = i[axis] - before[axis] - first[axis];
+      i[axis] = first[axis] + (inside(position, kept[axis]).is_value(1)
+                                   ? position
+                                   : padded_source(position, kept[axis], mode));
+    }
+    return x.stored(i);
+  });
 }
 
 Tensor onnx_pad(const Call& op) {
@@ -170,8 +195,10 @@ Tensor depth_to_space(const Call& op) {
 Tensor space_to_depth(const Call& op) {
   const Shape& s = op.ranked(0, 4).shape();
   const Dim block = block_size(op);
-  const Tensor blocks = transpose(
-      reshape(op[0], {s[0], s[1], s[2] / block, block, s[3] / block, block}), {0, 3, 5, 1, 2, 4});
+  const Tensor blocks =
+      transpose(reshape(op[0], {s[0], s[1], s[2] / block, block, s[3] / block, block}),
+                op.choice("mode", {"DCR", "CRD"}) == "DCR" ? Integers{0, 3, 5, 1, 2, 4}
+                                                           : Integers{0, 1, 3, 5, 2, 4});
   return reshape(blocks, {s[0], s[1] * block * block, s[2] / block, s[3] / block});
 }
 
@@ -262,20 +289,10 @@ Tensors split(const Tensor& x, int64_t axis, const Shape& lengths) {
 
 Tensor pad(const Tensor& x, const Index& before, const Shape& shape, const std::string& mode,
            const Expr& value) {
-  for (int64_t axis = 0; mode != "constant" && axis < x.rank(); ++axis) {
-    require(max(x.dim(axis) - 1, -at(shape, axis)),
-            "only a constant can pad an empty dim to a larger one", x.dim(axis), at(shape, axis));
-  }
+  if (mode != "constant") return pad_by_repeating(x, before, shape, mode);
   return compute(x.dtype(), shape, [&](Index i) {
-    Expr is_data = literal(DType::boolean, 1);
-    for (size_t axis = 0; axis < i.size(); ++axis) {
-      i[axis] = i[axis] - before[axis];
-      const Expr in_range = inside(i[axis], x.shape()[axis]);
-      if (mode == "constant") is_data = is_data && in_range;
-      if (mode != "constant" && !in_range.is_value(1))
-        i[axis] = padded_source(i[axis], x.shape()[axis], mode);
-    }
-    return when(is_data, x.stored(i), cast(x.dtype(), value));
+    std::ranges::transform(i, before, i.begin(), std::minus<>());
+    return when(inside(i, x.shape()), x.stored(i), cast(x.dtype(), value));
   });
 }
 
@@ -307,19 +324,21 @@ void add_movement_ops(OpTable& table) {
     std::ranges::reverse(reversed);
     return transpose(op[0], normalise_axes(op.listed("perm", 1).value_or(reversed), op[0].rank()));
   };
-  table.onnx("Transpose", "data:any", permute);
+  table.onnx("Transpose", "data:any; perm", permute);
   table.ascend("Transpose", "x:any perm:index", permute);
   table.ascend("TransposeD", "x:any", permute);
-  table.onnx("Slice", "data:any starts:index? ends:index? axes:index? steps:index?", onnx_slice);
+  table.onnx("Slice",
+             "data:any starts:index? ends:index? axes:index? steps:index?; axes ends starts",
+             onnx_slice);
   table.ascend("Slice", "x:any offsets:index size:index", ascend_slice);
   table.ascend("SliceD", "x:any", ascend_slice);
-  table.onnx("Concat", "inputs:T*",
+  table.onnx("Concat", "inputs:T*; axis",
              [](const Call& op) { return concat(op.inputs(), op.axis("axis")); });
   for (const char* name : {"ConcatD", "ConcatV2D"}) {
     table.ascend(name, "x:T*",
                  [](const Call& op) { return concat(op.inputs(), op.axis("concat_dim")); });
   }
-  table.onnx("Split", "input:any split:int64?", onnx_split);
+  table.onnx("Split", "input:any split:int64?; axis num_outputs split", onnx_split);
   table.ascend("SplitD", "x:any", [](const Call& op) {
     const int64_t count = op.integer("num_split");
     if (count != static_cast<int64_t>(op.output_count()))
@@ -327,13 +346,14 @@ void add_movement_ops(OpTable& table) {
     return split(op[0], op.axis("split_dim"),
                  Shape(op.output_count(), op[0].dim(op.axis("split_dim")) / count));
   });
-  table.onnx("Pad", "data:T pads:int64? constant_value:T? axes:index?", onnx_pad);
-  table.onnx("CenterCropPad", "input_data:any shape:index", center_crop_pad);
+  table.onnx("Pad", "data:T pads:int64? constant_value:T? axes:index?; mode pads value", onnx_pad);
+  table.onnx("CenterCropPad", "input_data:any shape:index; axes", center_crop_pad);
   table.onnx("Tile", "input:any repeats:int64", tile);
-  table.onnx("DepthToSpace", "input:any", depth_to_space);
-  table.onnx("SpaceToDepth", "input:any", space_to_depth);
-  table.onnx("Trilu", "input:any k:int64?", triangle);
-  table.onnx("ReverseSequence", "input:any sequence_lens:int64", reverse_sequence);
+  table.onnx("DepthToSpace", "input:any; blocksize mode", depth_to_space);
+  table.onnx("SpaceToDepth", "input:any; blocksize mode", space_to_depth);
+  table.onnx("Trilu", "input:any k:int64?; upper", triangle);
+  table.onnx("ReverseSequence", "input:any sequence_lens:int64; batch_axis time_axis",
+             reverse_sequence);
 }
 
 }  // namespace kpack

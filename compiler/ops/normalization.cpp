@@ -16,6 +16,11 @@ Tensor inverse_root(const Tensor& x, double epsilon) {
   return map(x, [&](const Expr& v) { return 1 / sqrt(v + epsilon); });
 }
 
+/// Input 0, in float64 if the op asks for its statistics in that.
+Tensor stashed(const Call& op) {
+  return working_type(op, "stash_type") == DType::float64 ? convert(DType::float64, op[0]) : op[0];
+}
+
 struct Standardised {
   Standardised(const Tensor& x, const Integers& axes, double epsilon) : centre(mean(x, axes)) {
     // Each use subtracts anew, so that both fuse and the difference is never stored.
@@ -69,7 +74,8 @@ Results batch_norm(const Call& op) {
 Tensor group_norm(const Call& op) {
   const Tensor& x = op.ranked(0, 2, max_rank);
   const int64_t groups = op.integer("num_groups");
-  const Tensor grouped = reshape(x, splice(x.shape(), 1, Shape{groups, x.dim(1) / groups}));
+  const Tensor grouped =
+      reshape(stashed(op), splice(x.shape(), 1, Shape{groups, x.dim(1) / groups}));
   const Standardised group(grouped, axes_from(2, grouped.rank()), op.real("epsilon", 1e-5));
   // Opset 18 has a scale and a bias for each group, and later ones for each channel.
   const auto parameter = [&](const Tensor& values) {
@@ -134,38 +140,48 @@ Tensor softmax(const Tensor& x, const Integers& axes) {
   return convert(x.dtype(), zip(Op::multiply, weights, scale));
 }
 
+/// The peak's own term of 1 is kept out of the sum, where it would swallow terms that are tiny.
 Tensor log_softmax(const Tensor& x, const Integers& axes) {
   const Tensor shifted = minus_peak(x, axes);
-  return convert(x.dtype(), zip(Op::subtract, shifted,
-                                map(reduce_axes(Op::add, shifted, axes, exp_normal), log)));
+  const Tensor peaks = reduce_axes(Op::add, shifted, axes,
+                                   [](const Expr& v) { return cast(v.dtype(), equal(v, 0)); });
+  const Tensor others = reduce_axes(
+      Op::add, shifted, axes, [](const Expr& v) { return select(equal(v, 0), 0, exp_normal(v)); });
+  const Tensor log_sum =
+      map(shifted.dtype(), {peaks, others}, [](const Exprs& v) { return log1p(v[0] - 1 + v[1]); });
+  return convert(x.dtype(), zip(Op::subtract, shifted, log_sum));
 }
 
 void add_normalization_ops(OpTable& table) {
   for (const auto& [name, function] :
        {std::pair("Softmax", &softmax), {"LogSoftmax", &log_softmax}}) {
-    table.onnx(name, "input:float",
+    table.onnx(name, "input:float; axis",
                [function](const Call& op) { return function(op[0], softmax_axes(op)); });
     table.ascend(fmt::format("{}V2", name), "x:float", [function](const Call& op) {
       return function(op[0], normalise_axes(op.integers("axes", Integers{-1}), op[0].rank()));
     });
   }
-  table.onnx("Hardmax", "input:float", hardmax);
-  table.onnx("BatchNormalization", "X:float scale:float B:float input_mean:float input_var:float",
+  table.onnx("Hardmax", "input:float; axis", hardmax);
+  table.onnx("BatchNormalization",
+             "X:float scale:float B:float input_mean:float input_var:float; epsilon momentum "
+             "spatial training_mode",
              batch_norm);
-  table.onnx("GroupNormalization", "X:T scale:T bias:T T=float", group_norm);
-  table.onnx("InstanceNormalization", "input:T scale:T B:T T=float", [](const Call& op) {
+  table.onnx("GroupNormalization", "X:T scale:T bias:T T=float; epsilon num_groups stash_type",
+             group_norm);
+  table.onnx("InstanceNormalization", "input:T scale:T B:T T=float; epsilon", [](const Call& op) {
     const Tensor& x = op.ranked(0, 2, max_rank);
     const Standardised instance(x, axes_from(2, x.rank()), op.real("epsilon", 1e-5));
     return scale_and_shift(instance.values, per_channel(op[1], x), per_channel(op[2], x),
                            x.dtype());
   });
-  table.onnx("LayerNormalization", "X:T Scale:T B:T? T=float", [](const Call& op) -> Results {
-    const Standardised layer(op[0], axes_from(op.axis("axis", -1), op[0].rank()),
-                             op.real("epsilon", 1e-5));
-    const DType stash = op.dtype("stash_type", DType::float32);
-    return {scale_and_shift(layer.values, op[1], op.optional(2), op[0].dtype()),
-            convert(stash, layer.centre), convert(stash, layer.inverse_deviation)};
-  });
+  table.onnx("LayerNormalization", "X:T Scale:T B:T? T=float; axis epsilon stash_type",
+             [](const Call& op) -> Results {
+               const Standardised layer(stashed(op), axes_from(op.axis("axis", -1), op[0].rank()),
+                                        op.real("epsilon", 1e-5));
+               const DType stash = op.dtype("stash_type", DType::float32);
+               return {scale_and_shift(layer.values, op[1], op.optional(2), op[0].dtype()),
+                       convert(stash, layer.centre), convert(stash, layer.inverse_deviation)};
+             });
   table.ascend("LayerNorm", "x:T gamma:T beta:T T=float", [](const Call& op) -> Results {
     const Standardised layer(op[0], axes_from(op.axis("begin_norm_axis", 0), op[0].rank()),
                              op.real("epsilon", 1e-7));
@@ -173,20 +189,23 @@ void add_normalization_ops(OpTable& table) {
     return {scale_and_shift(layer.values, op[1], op[2], dtype), convert(dtype, layer.centre),
             convert(dtype, layer.variance)};
   });
-  table.onnx("RMSNormalization", "X:float scale:float", [](const Call& op) {
-    const Tensor power = mean(square(op[0]), axes_from(op.axis("axis", -1), op[0].rank()));
-    return scale_and_shift(
-        zip(Op::multiply, widen(op[0]), inverse_root(power, op.real("epsilon", 1e-5))), op[1], {},
-        op[1].dtype());
+  table.onnx("RMSNormalization", "X:float scale:float; axis epsilon stash_type",
+             [](const Call& op) {
+               const Tensor x = stashed(op);
+               const Tensor power = mean(square(x), axes_from(op.axis("axis", -1), op[0].rank()));
+               return scale_and_shift(
+                   zip(Op::multiply, widen(x), inverse_root(power, op.real("epsilon", 1e-5))),
+                   op[1], {}, op[1].dtype());
+             });
+  table.onnx("MeanVarianceNormalization", "X:float; axes epsilon", [](const Call& op) {
+    const Integers axes = normalise_axes(op.integers("axes", Integers{0, 2, 3}), op[0].rank());
+    const Standardised all(op[0], axes.empty() ? axes_from(0, op[0].rank()) : axes, 0);
+    return map(op[0].dtype(), {op[0], all.centre, all.variance}, [&](const Exprs& v) {
+      return (v[0] - v[1]) / (sqrt(v[2]) + op.real("epsilon", 1e-9));
+    });
   });
-  table.onnx("MeanVarianceNormalization", "X:float", [](const Call& op) {
-    const Standardised all(op[0],
-                           normalise_axes(op.integers("axes", Integers{0, 2, 3}), op[0].rank()), 0);
-    return map(op[0].dtype(), {op[0], all.centre, all.variance},
-               [](const Exprs& v) { return (v[0] - v[1]) / (sqrt(v[2]) + 1e-9); });
-  });
-  table.onnx("LpNormalization", "input:float", lp_norm);
-  table.onnx("LRN", "X:float", local_response_norm);
+  table.onnx("LpNormalization", "input:float; axis p", lp_norm);
+  table.onnx("LRN", "X:float; alpha beta bias size", local_response_norm);
 }
 
 }  // namespace kpack

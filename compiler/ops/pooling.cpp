@@ -115,17 +115,21 @@ Tensor caffe_pool(const Call& op) {
 
 void add_pooling_ops(OpTable& table) {
   const auto image = [](const Call& op) { return op.ranked(0, 2, max_rank); };
-  table.onnx("MaxPool", "X:number", onnx_max_pool);
-  table.onnx("AveragePool", "X:float", [](const Call& op) {
-    return average_pool(op[0], window_of(op), op.flag("count_include_pad"));
-  });
-  table.onnx("LpPool", "X:float",
+  table.onnx("MaxPool",
+             "X:number; auto_pad dilations kernel_shape pads strides ceil_mode storage_order",
+             onnx_max_pool);
+  table.onnx("AveragePool",
+             "X:float; auto_pad dilations kernel_shape pads strides ceil_mode count_include_pad",
+             [](const Call& op) {
+               return average_pool(op[0], window_of(op), op.flag("count_include_pad"));
+             });
+  table.onnx("LpPool", "X:float; auto_pad dilations kernel_shape pads strides ceil_mode p",
              [](const Call& op) { return lp_pool(op[0], window_of(op), op.integer("p", 2)); });
   table.onnx("GlobalMaxPool", "X:number",
              [=](const Call& op) { return max_pool(op[0], whole_of(image(op))); });
   table.onnx("GlobalAveragePool", "X:float",
              [=](const Call& op) { return average_pool(op[0], whole_of(image(op)), true); });
-  table.onnx("GlobalLpPool", "X:float", [=](const Call& op) {
+  table.onnx("GlobalLpPool", "X:float; p", [=](const Call& op) {
     return lp_pool(op[0], whole_of(image(op)), op.integer("p", 2));
   });
   table.ascend("MaxPool", "x:number", [](const Call& op) { return padded_pool(op, false); });

@@ -74,7 +74,9 @@ Results dynamic_quantize(const Call& op) {
 }  // namespace
 
 void add_quantization_ops(OpTable& table) {
-  table.onnx("QuantizeLinear", "x:float|int32 y_scale:float|int32 y_zero_point:integer?",
+  table.onnx("QuantizeLinear",
+             "x:float|int32 y_scale:float|int32 y_zero_point:integer?; axis block_size "
+             "output_dtype precision saturate",
              [](const Call& op) {
                const DType dtype =
                    op.has(2) ? op[2].dtype() : op.dtype("output_dtype", DType::uint8);
@@ -84,15 +86,19 @@ void add_quantization_ops(OpTable& table) {
                return quantize(zip(Op::divide, convert(precision, op[0]), spread(op, 1)),
                                spread(op, 2), dtype);
              });
-  table.onnx("DequantizeLinear", "x:T x_scale:float x_zero_point:T? T=integer", [](const Call& op) {
-    return map(op.dtype("output_dtype", op[1].dtype()),
-               {centred(op[0], spread(op, 2)), spread(op, 1)},
-               [](const Exprs& v) { return cast(v[1].dtype(), v[0]) * v[1]; });
-  });
+  table.onnx("DequantizeLinear",
+             "x:T x_scale:float x_zero_point:T? T=integer; axis block_size output_dtype",
+             [](const Call& op) {
+               return map(op.dtype("output_dtype", op[1].dtype()),
+                          {centred(op[0], spread(op, 2)), spread(op, 1)},
+                          [](const Exprs& v) { return cast(v[1].dtype(), v[0]) * v[1]; });
+             });
   table.onnx("DynamicQuantizeLinear", "x:float32", dynamic_quantize);
   table.onnx("MatMulInteger", "A:byte B:byte a_zero_point:byte? b_zero_point:byte?",
              [](const Call& op) { return integer_product(op, 2, 1, 3); });
-  table.onnx("ConvInteger", "x:byte w:byte x_zero_point:byte? w_zero_point:byte?",
+  table.onnx("ConvInteger",
+             "x:byte w:byte x_zero_point:byte? w_zero_point:byte?; auto_pad dilations kernel_shape "
+             "pads strides group",
              [](const Call& op) { return integer_convolution(op, 2, 1, 3); });
   table.onnx("QLinearMatMul",
              "a:byte a_scale:T a_zero_point:byte b:byte b_scale:T b_zero_point:byte y_scale:T "
@@ -100,14 +106,14 @@ void add_quantization_ops(OpTable& table) {
              [](const Call& op) {
                return requantize(integer_product(op, 2, 3, 5), per_row(op[1]), op[4], op);
              });
-  table.onnx("QLinearConv",
-             "x:byte x_scale:T x_zero_point:byte w:byte w_scale:T w_zero_point:byte y_scale:T "
-             "y_zero_point:byte B:int32? T=float32",
-             [](const Call& op) {
-               const Tensor sums =
-                   add_channel_bias(integer_convolution(op, 2, 3, 5), op.optional(8));
-               return requantize(sums, reshape(op[1], {}), spread(op[4], sums.shape(), 1), op);
-             });
+  table.onnx(
+      "QLinearConv",
+      "x:byte x_scale:T x_zero_point:byte w:byte w_scale:T w_zero_point:byte y_scale:T "
+      "y_zero_point:byte B:int32? T=float32; auto_pad dilations kernel_shape pads strides group",
+      [](const Call& op) {
+        const Tensor sums = add_channel_bias(integer_convolution(op, 2, 3, 5), op.optional(8));
+        return requantize(sums, reshape(op[1], {}), spread(op[4], sums.shape(), 1), op);
+      });
 }
 
 }  // namespace kpack

@@ -180,9 +180,12 @@ struct Layer {
 
 void add_recurrent_ops(OpTable& table) {
   const std::string inputs = "X:T W:T R:T B:T? sequence_lens:int32? initial_h:T?";
-  table.onnx("RNN", inputs + " T=float", Layer{1, 1, {"Tanh"}, rnn_step});
-  table.onnx("GRU", inputs + " T=float", Layer{3, 1, {"Sigmoid", "Tanh"}, gru_step});
-  table.onnx("LSTM", inputs + " initial_c:T? P:T? T=float",
+  const std::string shared =
+      "; activation_alpha activation_beta activations clip direction hidden_size layout";
+  table.onnx("RNN", inputs + " T=float" + shared, Layer{1, 1, {"Tanh"}, rnn_step});
+  table.onnx("GRU", inputs + " T=float" + shared + " linear_before_reset",
+             Layer{3, 1, {"Sigmoid", "Tanh"}, gru_step});
+  table.onnx("LSTM", inputs + " initial_c:T? P:T? T=float" + shared + " input_forget",
              Layer{4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step});
 }
 

@@ -30,6 +30,11 @@ Tensor log_sum_exp(const Tensor& input, const Integers& axes) {
   return zip(Op::add, by(Op::add, exp, log)(zip(Op::subtract, x, peak), axes), peak);
 }
 
+Expr log_add_exp(const Expr& a, const Expr& b) {
+  const Expr peak = max(a, b);
+  return select(abs(peak) < HUGE_VAL, peak + log1p(exp(-abs(a - b))), peak);
+}
+
 Tensor apply_reduction(const Reduction& reduction, const Tensor& x, Integers axes, bool keeps_dims,
                        bool empty_means_all) {
   if (axes.empty() && empty_means_all) axes = axes_from(0, x.rank());
@@ -51,9 +56,9 @@ Tensor ascend_arg_max(const Call& op) {
 }
 
 /// The axes after `axis` are scanned side by side, each line with a total of its own.
-Tensor running(Op combiner, const Tensor& x, int64_t axis, bool exclusive, bool reversed) {
+Tensor running(const std::function<Expr(const Expr&, const Expr&)>& combine, const Expr& identity,
+               const Tensor& x, int64_t axis, bool exclusive = false, bool reversed = false) {
   const Shape lines = part(x.shape(), axis + 1);
-  const Expr identity = identity_of(combiner, widened(x.dtype()));
   ProcedureBuilder p;
   const Tensor result = p.buffer(x.dtype(), x.shape());
   const Tensor totals = volume(lines) != 1 ? p.buffer(identity.dtype(), lines) : Tensor();
@@ -65,7 +70,7 @@ Tensor running(Op combiner, const Tensor& x, int64_t axis, bool exclusive, bool 
       const Index line = part(k, 1);
       const Index i = join(outer, reversed ? x.dim(axis) - 1 - k[0] : k[0], line);
       if (exclusive) p.set(result(i), total(line));
-      p.set(total(line), binary(combiner, total(line), x(i)));
+      p.set(total(line), combine(total(line), x(i)));
       if (!exclusive) p.set(result(i), total(line));
     });
   });
@@ -179,10 +184,12 @@ void add_reduction_ops(OpTable& table) {
       {"ReduceLogSumExp", "number", log_sum_exp},
   };
   for (const auto& [name, types, reduction] : reductions) {
-    table.onnx(name, fmt::format("data:{} axes:int64?", types), [reduction](const Call& op) {
-      return apply_reduction(reduction, op[0], op.listed("axes", 1).value_or(Integers{}),
-                             op.flag("keepdims", true), !op.flag("noop_with_empty_axes"));
-    });
+    table.onnx(name, fmt::format("data:{} axes:int64?; axes keepdims noop_with_empty_axes", types),
+               [reduction](const Call& op) {
+                 return apply_reduction(reduction, op[0], op.listed("axes", 1).value_or(Integers{}),
+                                        op.flag("keepdims", true),
+                                        !op.flag("noop_with_empty_axes"));
+               });
     if (name != "ReduceSum" && name != "ReduceMax" && name != "ReduceMean") continue;
     const auto lower = [reduction](const Call& op) {
       const Integers axes = op.has(1) ? op.known_integers(1) : op.integers("axes");
@@ -194,7 +201,7 @@ void add_reduction_ops(OpTable& table) {
   }
 
   for (const auto& [name, combiner] : {std::pair("ArgMax", Op::maximum), {"ArgMin", Op::minimum}}) {
-    table.onnx(name, "data:number", [combiner](const Call& op) {
+    table.onnx(name, "data:number; axis keepdims select_last_index", [combiner](const Call& op) {
       const Tensor found =
           arg_extreme(combiner, op[0], op.axis("axis", 0), op.flag("select_last_index"));
       return op.flag("keepdims", true) ? found : drop_axes(found, {op.axis("axis", 0)});
@@ -204,12 +211,18 @@ void add_reduction_ops(OpTable& table) {
   table.ascend("ArgMaxV2", "x:number dimension:index", ascend_arg_max);
 
   for (const auto& [name, combiner] : {std::pair("CumSum", Op::add), {"CumProd", Op::multiply}}) {
-    table.onnx(name, "x:number axis:index", [combiner](const Call& op) {
+    table.onnx(name, "x:number axis:index; exclusive reverse", [combiner](const Call& op) {
       return for_axis(op, 1, axes_from(0, op[0].rank()), [&](int64_t axis) {
-        return running(combiner, op[0], axis, op.flag("exclusive"), op.flag("reverse"));
+        return running(std::bind_front(binary, combiner),
+                       identity_of(combiner, widened(op[0].dtype())), op[0], axis,
+                       op.flag("exclusive"), op.flag("reverse"));
       });
     });
   }
+  table.onnx("LogCumSumExp", "X:float; axis", [](const Call& op) {
+    return running(log_add_exp, literal(widened(op[0].dtype()), -HUGE_VAL), op[0],
+                   op.axis("axis", 0));
+  });
 }
 
 }  // namespace kpack

@@ -134,17 +134,17 @@ Tensor conform(const Tensor& x, const Shape& shape, const std::string& what) {
 }
 
 void add_reshape_ops(OpTable& table) {
-  table.onnx("Reshape", "data:any shape:int64", [](const Call& op) {
+  table.onnx("Reshape", "data:any shape:int64; allowzero", [](const Call& op) {
     return reshape(op[0], target_shape(op, op[0].shape(), op.values(1), !op.flag("allowzero")));
   });
   table.ascend("Reshape", "x:any shape:index", ascend_reshape);
-  table.onnx("Flatten", "input:any", [](const Call& op) {
+  table.onnx("Flatten", "input:any; axis", [](const Call& op) {
     const int64_t axis = op.integer("axis", 1) == op[0].rank() ? op[0].rank() : op.axis("axis", 1);
     return reshape(op[0],
                    {volume(part(op[0].shape(), 0, axis)), volume(part(op[0].shape(), axis))});
   });
-  table.onnx("Squeeze", "data:any axes:int64?", squeeze);
-  table.onnx("Unsqueeze", "data:any axes:int64?", unsqueeze);
+  table.onnx("Squeeze", "data:any axes:int64?; axes", squeeze);
+  table.onnx("Unsqueeze", "data:any axes:int64?; axes", unsqueeze);
   table.onnx("Expand", "input:any shape:int64", [](const Call& op) {
     const Exprs wanted = op.values(1);
     Shape dims;
@@ -154,7 +154,7 @@ void add_reshape_ops(OpTable& table) {
     return compute(op[0].dtype(), shape,
                    [&](const Index& i) { return broadcast_element(op[0], shape, i); });
   });
-  table.onnx("Shape", "data:any", shape_of);
+  table.onnx("Shape", "data:any; end start", shape_of);
   table.onnx("Size", "data:any",
              [](const Call& op) { return fill(DType::int64, {}, Expr(op[0].size())); });
 }

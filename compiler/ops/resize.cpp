@@ -23,12 +23,13 @@ class Resizer {
   explicit Resizer(const Call& op)
       : op_(op),
         mode_(op.choice("mode", {"nearest", "linear", "cubic", "bilinear"})),
-        transform_(op.opset() < 11 ? "asymmetric"
-                                   : op.choice("coordinate_transformation_mode",
-                                               {"half_pixel", "half_pixel_symmetric",
-                                                "pytorch_half_pixel", "align_corners", "asymmetric",
-                                                "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
-        rounding_(op.opset() < 11
+        transform_(op.opset() < 11 && !op.has("coordinate_transformation_mode")
+                       ? "asymmetric"
+                       : op.choice("coordinate_transformation_mode",
+                                   {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                    "align_corners", "asymmetric", "tf_half_pixel_for_nn",
+                                    "tf_crop_and_resize"})),
+        rounding_(op.opset() < 11 && !op.has("nearest_mode")
                       ? "legacy"
                       : op.choice("nearest_mode",
                                   {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
@@ -72,9 +73,7 @@ class Resizer {
     if (transform_ == "pytorch_half_pixel") return select(size > 1, centred, 0);
     if (transform_ == "half_pixel_symmetric")
       return (last + 1) * 0.5 * (1 - size / (s.scale * (last + 1))) + centred;
-    // With a scale, the length that is aligned is the exact one, before it is rounded down.
-    const Expr length = op_.has(3) ? size : s.scale * (last + 1);
-    if (transform_ == "align_corners") return select(length > 1, i * last / (length - 1), 0);
+    if (transform_ == "align_corners") return select(size > 1, i * last / (size - 1), 0);
     if (transform_ == "half_pixel") return centred;
     return select(size > 1,
                   s.crop_start * last + i * (s.crop_end - s.crop_start) * last / (size - 1),
@@ -194,12 +193,16 @@ Exprs values_if_any(const Call& op, size_t input) {
 }  // namespace
 
 void add_resize_ops(OpTable& table) {
-  table.onnx("Resize", "X:any roi:float? scales:float32? sizes:int64?", [](const Call& op) {
-    return op.opset() < 11
-               ? resize(op, op.values(1), {}, {})
-               : resize(op, values_if_any(op, 2), values_if_any(op, 3), values_if_any(op, 1));
-  });
-  table.onnx("Upsample", "X:any scales:float32?", [](const Call& op) {
+  table.onnx("Resize",
+             "X:any roi:float? scales:float32? sizes:int64?; antialias axes "
+             "coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+             "keep_aspect_ratio_policy mode nearest_mode",
+             [](const Call& op) {
+               return op.opset() < 11 ? resize(op, op.values(1), {}, {})
+                                      : resize(op, values_if_any(op, 2), values_if_any(op, 3),
+                                               values_if_any(op, 1));
+             });
+  table.onnx("Upsample", "X:any scales:float32?; mode scales", [](const Call& op) {
     const std::vector<double> listed = op.reals("scales", std::vector<double>{});
     Exprs scales = values_if_any(op, 1);
     for (const double scale : listed) scales.push_back(literal(real, scale));

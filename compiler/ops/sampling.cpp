@@ -100,9 +100,9 @@ Tensor roi_align(const Call& op) {
   const Tensor batch = conform(op[2], {rois.dim(0)}, "batch_indices");
   const Shape bins = {op.integer("output_height", 1), op.integer("output_width", 1)};
   const bool averages = op.choice("mode", {"avg", "max"}) == "avg";
-  const bool shifts =
-      op.opset() >= 16 && op.choice("coordinate_transformation_mode",
-                                    {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const bool shifts = (op.opset() >= 16 || op.has("coordinate_transformation_mode")) &&
+                      op.choice("coordinate_transformation_mode",
+                                {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const int64_t ratio = op.integer("sampling_ratio", 0);
 
   // By region and axis, y first.
@@ -196,10 +196,16 @@ Tensor deform_conv(const Call& op) {
 }  // namespace
 
 void add_sampling_ops(OpTable& table) {
-  table.onnx("GridSample", "X:number grid:float", grid_sample);
-  table.onnx("AffineGrid", "theta:float size:int64", affine_grid);
-  table.onnx("RoiAlign", "X:T rois:T batch_indices:int64 T=float", roi_align);
-  table.onnx("DeformConv", "X:T W:T offset:T B:T? mask:T? T=float", deform_conv);
+  table.onnx("GridSample", "X:number grid:float; align_corners mode padding_mode", grid_sample);
+  table.onnx("AffineGrid", "theta:float size:int64; align_corners", affine_grid);
+  table.onnx("RoiAlign",
+             "X:T rois:T batch_indices:int64 T=float; coordinate_transformation_mode mode "
+             "output_height output_width sampling_ratio spatial_scale",
+             roi_align);
+  table.onnx("DeformConv",
+             "X:T W:T offset:T B:T? mask:T? T=float; dilations group kernel_shape offset_group "
+             "pads strides",
+             deform_conv);
 }
 
 }  // namespace kpack

@@ -11,8 +11,13 @@ struct Destination {
   Expr valid;
 };
 
+using Router = std::function<Destination(const Index&)>;
+
+Tensor scatter_mean(const Tensor& data, const Tensor& updates, const Router& destination_of);
+
 Tensor scatter(const Tensor& data, const Tensor& updates, const std::string& reduction,
-               const std::function<Destination(const Index&)>& destination_of) {
+               const Router& destination_of) {
+  if (reduction == "mean") return scatter_mean(data, updates, destination_of);
   static const std::map<std::string, Op> combiners = {
       {"add", Op::add}, {"mul", Op::multiply}, {"max", Op::maximum}, {"min", Op::minimum}};
   const bool replaces = reduction == "none";
@@ -33,8 +38,29 @@ Tensor scatter(const Tensor& data, const Tensor& updates, const std::string& red
   return convert(data.dtype(), p.finish()[0]);
 }
 
+/// An element's own value counts as one of those that are averaged. No sum overflows: floats are
+/// divided first, and integers add up their quotients and their remainders apart.
+Tensor scatter_mean(const Tensor& data, const Tensor& updates, const Router& destination_of) {
+  if (data.dtype() == DType::boolean) throw Error("bools have no mean");
+  const DType type = is_float(data.dtype())    ? DType::float64
+                     : is_signed(data.dtype()) ? DType::int64
+                                               : DType::uint64;
+  const Tensor counts =
+      scatter(fill(type, data.shape(), 1), fill(type, updates.shape(), 1), "add", destination_of);
+  const auto total = [&](Op share) {
+    const Tensor shares = compute(type, updates.shape(), [&](const Index& i) {
+      const Destination to = destination_of(i);
+      return when(to.valid, binary(share, cast(type, updates(i)), counts(to.index)), 0);
+    });
+    return scatter(zip(share, convert(type, data), counts), shares, "add", destination_of);
+  };
+  if (is_float(type)) return convert(data.dtype(), total(Op::divide));
+  return map(data.dtype(), {total(Op::divide), total(Op::remainder), counts},
+             [](const Exprs& v) { return v[0] + floored_quotient(v[1], v[2]); });
+}
+
 std::string reduction_of(const Call& op) {
-  return op.choice("reduction", {"none", "add", "mul", "max", "min"});
+  return op.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
 }
 
 Tensor scatter_elements(const Call& op) {
@@ -93,26 +119,25 @@ Tensor max_unpool(const Call& op) {
   Shape shape = x.shape();
   for (size_t a = 0; a < count; ++a)
     shape[a + 2] = (shape[a + 2] - 1) * strides[a] + kernel[a] - pads[a] - pads[a + count];
+  if (op.has(2)) shape = op.output_shape(op.values(2));
+  if (std::ssize(shape) != x.rank()) throw Error("output_shape must have {} values", x.rank());
   const Tensor flat = scatter(fill(x.dtype(), {volume(shape)}, 0), x, "none", [&](const Index& i) {
     const CheckedIndex index(indices(i), volume(shape), false);
     return Destination{{index.position}, index.valid};
   });
-  // Indices count in the shape that the attributes imply. A larger output only adds zeros.
-  const Shape wanted = op.has(2) ? op.output_shape(op.values(2)) : shape;
-  if (wanted.size() != shape.size()) throw Error("output_shape must have {} values", shape.size());
-  return compute(x.dtype(), wanted, [&](const Index& i) {
-    return when(inside(i, shape), flat(flatten(i, shape)), 0);
-  });
+  return reshape(flat, shape);
 }
 
 }  // namespace
 
 void add_scatter_ops(OpTable& table) {
-  table.onnx("Scatter", "data:T indices:index updates:T", scatter_elements);
-  table.onnx("ScatterElements", "data:T indices:index updates:T", scatter_elements);
-  table.onnx("ScatterND", "data:T indices:index updates:T", scatter_nd);
-  table.onnx("TensorScatter", "past_cache:T update:T write_indices:int64?", tensor_scatter);
-  table.onnx("MaxUnpool", "X:float I:int64 output_shape:int64?", max_unpool);
+  table.onnx("Scatter", "data:T indices:index updates:T; axis", scatter_elements);
+  table.onnx("ScatterElements", "data:T indices:index updates:T; axis reduction", scatter_elements);
+  table.onnx("ScatterND", "data:T indices:index updates:T; reduction", scatter_nd);
+  table.onnx("TensorScatter", "past_cache:T update:T write_indices:int64?; axis mode",
+             tensor_scatter);
+  table.onnx("MaxUnpool", "X:float I:int64 output_shape:int64?; kernel_shape pads strides",
+             max_unpool);
 }
 
 }  // namespace kpack

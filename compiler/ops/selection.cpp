@@ -230,18 +230,18 @@ Tensor non_max_suppression(const Call& op) {
 }  // namespace
 
 void add_selection_ops(OpTable& table) {
-  table.onnx("TopK", "X:number K:int64?", top_k);
+  table.onnx("TopK", "X:number K:int64?; axis k largest sorted", top_k);
   table.onnx("NonZero", "X:any", non_zero);
-  table.onnx("Compress", "input:any condition:bool", [](const Call& op) {
+  table.onnx("Compress", "input:any condition:bool; axis", [](const Call& op) {
     const auto [x, axis] = input_and_axis(op);
     return take(x, axis,
                 positions_where(min(op.ranked(1, 1).dim(0), x.dim(axis)),
                                 [&](const Dim& i) { return op[1](i); }));
   });
-  table.onnx("Unique", "X:any", unique);
+  table.onnx("Unique", "X:any; axis sorted", unique);
   table.onnx("NonMaxSuppression",
              "boxes:T scores:T max_output_boxes_per_class:int64? iou_threshold:T? "
-             "score_threshold:T? T=float32",
+             "score_threshold:T? T=float32; center_point_box",
              non_max_suppression);
 }
 

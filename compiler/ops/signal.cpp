@@ -63,7 +63,9 @@ Tensor dft(const Call& op) {
 }
 
 Tensor stft(const Call& op) {
-  const Tensor& signal = op.ranked(0, 3);
+  // PyTorch's exporter leaves out the last axis of a real signal.
+  const Tensor signal =
+      op.ranked(0, 2, 3).rank() == 2 ? reshape(op[0], join(op[0].shape(), 1)) : op[0];
   const Dim total = signal.dim(1);
   const Dim step = as_dim(op.scalar(1), 1, INT32_MAX, "frame_step");
   const Dim length = op.has(2)   ? op.ranked(2, 1).dim(0)
@@ -102,14 +104,21 @@ Tensor mel_weights(const Call& op) {
 }  // namespace
 
 void add_signal_ops(OpTable& table) {
-  table.onnx("HannWindow", "size:index", cosine_window(0.5, 0.5, 0));
-  table.onnx("HammingWindow", "size:index", cosine_window(25.0 / 46, 21.0 / 46, 0));
-  table.onnx("BlackmanWindow", "size:index", cosine_window(0.42, 0.5, 0.08));
-  table.onnx("DFT", "input:float dft_length:index? axis:int64?", dft);
-  table.onnx("STFT", "signal:T frame_step:index window:T? frame_length:index? T=float", stft);
+  table.onnx("HannWindow", "size:index; output_datatype periodic", cosine_window(0.5, 0.5, 0));
+  table.onnx("HammingWindow", "size:index; alpha beta output_datatype periodic",
+             [](const Call& op) {
+               const bool is_rounded = op.opset() >= 29;
+               return cosine_window(op.real("alpha", is_rounded ? 0.54 : 25.0 / 46),
+                                    op.real("beta", is_rounded ? 0.46 : 21.0 / 46), 0)(op);
+             });
+  table.onnx("BlackmanWindow", "size:index; output_datatype periodic",
+             cosine_window(0.42, 0.5, 0.08));
+  table.onnx("DFT", "input:float dft_length:index? axis:int64?; axis inverse onesided", dft);
+  table.onnx("STFT", "signal:T frame_step:index window:T? frame_length:index? T=float; onesided",
+             stft);
   table.onnx("MelWeightMatrix",
              "num_mel_bins:index dft_length:index sample_rate:index lower_edge_hertz:float "
-             "upper_edge_hertz:float",
+             "upper_edge_hertz:float; output_datatype",
              mel_weights);
 }
 

@@ -33,7 +33,32 @@ std::string spell_out(const std::string& types) {
   return fmt::format("{}{}{}", fmt::join(names, ", "), names.empty() ? "" : " or ", last);
 }
 
+/// A name that starts with `_` is a tool's note to itself. The others are from before opset 7: they
+/// announced what ops now always do, or were hints on memory.
+bool is_harmless(const std::string& attribute) {
+  return attribute.starts_with('_') || attribute == "broadcast" || attribute == "consumed_inputs" ||
+         attribute == "is_test" || attribute == "output_sequence";
+}
+
 }  // namespace
+
+std::vector<std::string> unknown_attributes(const Node& node, const KnownAttributes& known) {
+  const char* kind = node.dialect == Dialect::tflite ? "option" : "attribute";
+  std::vector<std::string> faults;
+  for (const auto& [name, value] : node.attributes) {
+    const auto entry = known.find(name);
+    if (entry == known.end()) {
+      if (!is_harmless(name))
+        faults.push_back(fmt::format("the {} \"{}\" is not supported", kind, name));
+    } else if (const std::optional<int64_t>& only = entry->second) {
+      const auto* given = std::get_if<Integers>(&value);
+      if (given == nullptr || *given != Integers{*only})
+        faults.push_back(
+            fmt::format("the {} \"{}\" is not supported, unless it is {}", kind, name, *only));
+    }
+  }
+  return faults;
+}
 
 void OpDefinition::check(const Tensors& inputs) const {
   const bool repeats = !parameters.empty() && parameters.back().variadic;
@@ -63,8 +88,15 @@ void OpDefinition::check(const Tensors& inputs) const {
 
 void OpTable::add(Dialect dialect, const std::string& name, const std::string& signature,
                   Lower lower) {
-  OpDefinition definition{dialect, name, signature, {}, "any", std::move(lower)};
-  std::istringstream words(signature);
+  OpDefinition definition{dialect, name, signature, {}, "any", {}, std::move(lower)};
+  const size_t inputs_end = std::min(signature.find(';'), signature.size());
+  std::istringstream attributes(signature.substr(std::min(inputs_end + 1, signature.size())));
+  for (std::string word; attributes >> word;) {
+    const size_t equals = word.find('=');
+    std::optional<int64_t>& only = definition.attributes[word.substr(0, equals)];
+    if (equals != std::string::npos) only = std::stoll(word.substr(equals + 1));
+  }
+  std::istringstream words(signature.substr(0, inputs_end));
   for (std::string word; words >> word;) {
     if (word.starts_with("T=")) {
       definition.shared_types = word.substr(2);
@@ -83,6 +115,10 @@ const OpDefinition* OpTable::find(Dialect dialect, const std::string& name) cons
   return found != definitions_.end() ? &found->second : nullptr;
 }
 
+const OpDefinition* OpTable::find(const Node& node) const {
+  return find(node.dialect, node.domain.empty() ? node.type : node.domain + '.' + node.type);
+}
+
 const OpTable& OpTable::builtin() {
   static const OpTable table = [] {
     OpTable ops;
@@ -95,11 +131,14 @@ const OpTable& OpTable::builtin() {
                            add_elementwise_ops,
                            add_gather_ops,
                            add_generator_ops,
+                           add_gguf_ops,
                            add_layout_ops,
+                           add_linear_attention_ops,
                            add_loss_ops,
                            add_matmul_ops,
                            add_movement_ops,
                            add_normalization_ops,
+                           add_packing_ops,
                            add_pooling_ops,
                            add_quantization_ops,
                            add_recurrent_ops,

@@ -11,6 +11,13 @@ struct Results : Tensors {
   Results(std::initializer_list<Tensor> all) : Tensors(all) {}
 };
 
+/// The attributes that an op implements. A name with a value is implemented for that value alone.
+using KnownAttributes = std::map<std::string, std::optional<int64_t>>;
+
+/// Says what is wrong with each attribute of `node` that is not among `known`. Those that cannot
+/// change a result, which exporters leave behind, are passed over.
+std::vector<std::string> unknown_attributes(const Node& node, const KnownAttributes& known);
+
 struct OpDefinition {
   struct Parameter {
     std::string name;
@@ -24,6 +31,7 @@ struct OpDefinition {
   std::string signature;
   std::vector<Parameter> parameters;
   std::string shared_types;  ///< What T may be.
+  KnownAttributes attributes;
   std::function<Results(const Call&)> lower;
 
   /// Throws an Error unless the signature takes these operands.
@@ -35,6 +43,9 @@ struct OpDefinition {
 /// A signature lists the inputs as `name:types`, with `?` after an optional one and `*` after one
 /// that repeats. `types` is a dtype, a class (any, number, float, integer, signed, index, byte), or
 /// several joined by `|`. Inputs of type T must all have one dtype, from what follows `T=`.
+///
+/// After a `;` come the attributes that the op implements, as `name`, or as `name=value` if no
+/// other value is implemented. An ONNX or TFLite node that has any other attribute is refused.
 class OpTable {
  public:
   using Lower = std::function<Results(const Call&)>;
@@ -51,8 +62,14 @@ class OpTable {
     add(Dialect::tflite, name, signature, std::move(lower));
   }
 
+  /// An op from outside the standard sets. Its name starts with its ONNX domain, if it has one.
+  void custom(const std::string& name, const std::string& signature, Lower lower) {
+    add(Dialect::custom, name, signature, std::move(lower));
+  }
+
   /// Null if there is none.
   const OpDefinition* find(Dialect dialect, const std::string& name) const;
+  const OpDefinition* find(const Node& node) const;
   const auto& all() const { return definitions_; }
 
  private:
@@ -71,11 +88,14 @@ void add_einsum_ops(OpTable& table);
 void add_elementwise_ops(OpTable& table);
 void add_gather_ops(OpTable& table);
 void add_generator_ops(OpTable& table);
+void add_gguf_ops(OpTable& table);
 void add_layout_ops(OpTable& table);
+void add_linear_attention_ops(OpTable& table);
 void add_loss_ops(OpTable& table);
 void add_matmul_ops(OpTable& table);
 void add_movement_ops(OpTable& table);
 void add_normalization_ops(OpTable& table);
+void add_packing_ops(OpTable& table);
 void add_pooling_ops(OpTable& table);
 void add_quantization_ops(OpTable& table);
 void add_recurrent_ops(OpTable& table);

@@ -65,7 +65,7 @@ class Tensor:
         if self.scale is not None:
             parameters = tensor.quantization = schema.QuantizationParametersT()
             parameters.scale = np.atleast_1d(np.float32(self.scale))
-            parameters.zeroPoint = [self.zero] * len(parameters.scale)
+            parameters.zeroPoint = np.broadcast_to(self.zero, len(parameters.scale)).tolist()
             parameters.quantizedDimension = self.axis
         return tensor
 
@@ -105,6 +105,7 @@ class Graph:
         for op, inputs, outputs, options, settings in self.ops:
             number = getattr(schema.BuiltinOperator, op, schema.BuiltinOperator.CUSTOM)
             code = schema.OperatorCodeT(min(number, 127), builtinCode=number)
+            code.version = 2 if op == "BROADCAST_TO" else 1  # LiteRT has no other.
             operator = schema.OperatorT(
                 len(model.operatorCodes), numbered(inputs), numbered(outputs)
             )

@@ -5,12 +5,11 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from ascend.tbe_fixtures import elf, write_kernel, write_mix_kernel
+from conformance.node_cases import node_cases
 from conformance.test_tflite import CASES
 from conformance.test_tflite_state import MODELS
 from conformance.tflite_models import write_model
@@ -36,9 +35,8 @@ def json_seeds(folder):
 
 
 def onnx_seeds(folder):
-    models = sorted(Path(onnx.__file__).parent.glob("backend/test/data/node/*/model.onnx"))
-    small = [path for path in models if path.stat().st_size < 2048]
-    return [path.read_bytes() for path in small[:: 1 if SECONDS else 10]]
+    models = [case.model.SerializeToString() for _, case in sorted(node_cases().items())]
+    return [data for data in models if len(data) < 2048][:: 1 if SECONDS else 10]
 
 
 def tflite_seeds(folder):

@@ -209,6 +209,11 @@ Tensors Interpreter::call_op(const Term& term, size_t output_count) {
   if (builtin == nullptr && !library_.contains(node.type))
     throw Error("{} is not an op", node.type);
   if (builtin != nullptr) builtin->check(inputs);
+  if (builtin == nullptr || builtin->dialect != Dialect::ascend) {
+    const auto faults = unknown_attributes(
+        node, builtin != nullptr ? builtin->attributes : attributes_of(library_.at(node.type)));
+    if (!faults.empty()) throw Error("{}: {}", node.type, faults[0]);
+  }
   const Tensors results = builtin != nullptr ? Tensors(builtin->lower(call))
                                              : instantiate(library_, library_.at(node.type), call);
   if (results.size() < output_count)

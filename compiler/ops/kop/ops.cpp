@@ -188,4 +188,10 @@ Tensors instantiate(const Library& library, const Definition& op, const Call& ca
   return Instance(library, op, call).run();
 }
 
+KnownAttributes attributes_of(const Definition& op) {
+  KnownAttributes known;
+  for (const Parameter& attribute : op.attributes) known.try_emplace(attribute.name);
+  return known;
+}
+
 }  // namespace kpack::kop

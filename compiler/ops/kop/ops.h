@@ -21,4 +21,6 @@ std::vector<Model> standalone_models(const Library& library,
                                      const std::map<std::string, DType>& types,
                                      const std::map<std::string, std::string>& attributes);
 
+KnownAttributes attributes_of(const Definition& op);
+
 }  // namespace kpack::kop

@@ -43,6 +43,7 @@ Tensor parametric_relu(const Call& op) {
 
 /// The logistic function or tanh of a byte, from the input in Q4.
 Tensor byte_s_curve(const Call& op, bool is_tanh) {
+  require_output_scale(op, is_tanh ? 0x1p-7 : 0x1p-8, is_tanh ? 0 : -128);
   const double to_q4 = std::ldexp(Affine::of_input(op, 0).scale, 27);
   const double radius = std::floor(std::ldexp(15, 27 - static_cast<int>(Multiplier(to_q4).shift)));
   return look_up(op, [&](const Expr& v) {
@@ -62,6 +63,7 @@ Tensor s_curve(const Call& op, bool is_tanh) {
   if (!is_quantised(op))
     return map(op[0], [&](const Expr& x) { return is_tanh ? tanh(x) : sigmoid(x); });
   if (op[0].dtype() == DType::int8) return byte_s_curve(op, is_tanh);
+  require_output_scale(op, 0x1p-15, 0);
   // A scale that is nearly 2^-12, or for tanh 2^-11, counts as just that.
   double scale = Affine::of_input(op, 0).scale;
   for (const int power : {-12, is_tanh ? -11 : -12}) {
@@ -114,13 +116,13 @@ void add_tflite_activation_ops(OpTable& table) {
        {std::pair("RELU", relu), {"RELU_N1_TO_1", relu_1}, {"RELU6", relu_6}}) {
     table.tflite(name, input, [kind](const Call& op) { return rectify(op, kind); });
   }
-  table.tflite("LEAKY_RELU", input, leaky_relu);
+  table.tflite("LEAKY_RELU", input + "; alpha", leaky_relu);
   table.tflite("PRELU", input + " alpha:float32|int8|int16", parametric_relu);
   table.tflite("LOGISTIC", input, [](const Call& op) { return s_curve(op, false); });
   table.tflite("TANH", input, [](const Call& op) { return s_curve(op, true); });
   table.tflite("HARD_SWISH", "input:float32|int8", hard_swish);
   table.tflite("ELU", "input:float32|int8", exponential_linear);
-  table.tflite("GELU", "input:float32", [](const Call& op) {
+  table.tflite("GELU", "input:float32; approximate", [](const Call& op) {
     return map(op[0], op.flag("approximate") ? gelu_by_tanh : gelu);
   });
 }

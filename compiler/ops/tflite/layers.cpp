@@ -39,20 +39,27 @@ class Layer {
         std::optional<bool> asymmetric = std::nullopt)
       : x(input), weights(op[1]), op_(op), channels_(weights.dim(channel_axis)) {
     if (is_float(x.dtype()) && is_float(weights.dtype())) return;
-    scales_ = op.input_spec(1)->quantization.scales;
-    if (weights.dtype() != DType::int8 ||
-        (scales_.size() != 1 && channels_ != std::ssize(scales_)) ||
-        Affine::of_input(op, 1).zero != 0) {
+    const auto& [scales, zero_points, axis] = op.input_spec(1)->quantization;
+    scales_ = scales;
+    // Some converters write an axis that cannot be meant, since it has another length.
+    const bool is_along_other_axis = scales.size() > 1 && axis != channel_axis && axis >= 0 &&
+                                     axis < weights.rank() &&
+                                     weights.dim(axis) == std::ssize(scales);
+    if (weights.dtype() != DType::int8 || (scales.size() != 1 && channels_ != std::ssize(scales)) ||
+        is_along_other_axis ||
+        std::ranges::any_of(zero_points, [](int64_t zero) { return zero != 0; })) {
       throw Error(
           "the weights must be int8, with a zero point of 0 and one scale or one for each output "
           "channel");
     }
     if (!is_float(x.dtype())) {
-      sum_type_ = x.dtype() == DType::int16 && (!op.has(2) || op[2].dtype() == DType::int64)
-                      ? DType::int64
-                      : DType::int32;
+      constexpr int64_t int32_code = 2;
+      const bool has_wide_bias = op.has(2) ? op[2].dtype() == DType::int64
+                                           : op.integer("quantized_bias_type", 0) != int32_code;
+      sum_type_ = x.dtype() == DType::int16 && has_wide_bias ? DType::int64 : DType::int32;
       zero_ = Affine::of_input(op, 0).zero;
-      find_multipliers(weights.rank() == 2);
+      find_multipliers(weights.rank() == 2 && scales.size() == 1 &&
+                       (x.dtype() != DType::int16 || has_wide_bias));
       weights = if_alive(weights, channel_axis);
       return;
     }
@@ -85,13 +92,13 @@ class Layer {
   Tensor weights;
 
  private:
-  /// A fully connected layer with a single scale takes the first product in float32.
-  void find_multipliers(bool is_fully_connected) {
+  /// TFLite Micro multiplies the first two scales in float32 in a fully connected layer that has a
+  /// single scale, unless that sums int16 in 32 bits.
+  void find_multipliers(bool is_product_rounded) {
     for (const double scale : scales_) {
       const double product = Affine::of_input(op_, 0).scale * scale;
-      const Multiplier multiplier(
-          (is_fully_connected && scales_.size() == 1 ? static_cast<float>(product) : product) /
-          Affine::of_output(op_).scale);
+      const Multiplier multiplier((is_product_rounded ? static_cast<float>(product) : product) /
+                                  Affine::of_output(op_).scale);
       alive_.push_back(multiplier.significand != 0 ? 1 : 0);
       significands_.push_back(std::max<int64_t>(multiplier.significand, 1 << 30));
       shifts_.push_back(multiplier.significand != 0 ? multiplier.shift : -1);
@@ -147,7 +154,6 @@ Tensor convolution(const Call& op, bool is_depthwise) {
 }
 
 Tensor fully_connected(const Call& op) {
-  if (op.flag("weights_format")) throw Error("shuffled weights are not supported");
   const Dim depth = op.ranked(1, 2).dim(1);
   const Layer layer(op, reshape(op[0], {op[0].size() / depth, depth}), 0,
                     op.flag("asymmetric_quantize_inputs"));
@@ -184,11 +190,24 @@ Tensor pool(const Call& op, Op combiner) {
 void add_tflite_layer_ops(OpTable& table) {
   const std::string input = "input:float32|int8|int16";
   const std::string weighted = input + " filter:float32|int8 bias:float32|index?";
-  table.tflite("CONV_2D", weighted, [](const Call& op) { return convolution(op, false); });
-  table.tflite("DEPTHWISE_CONV_2D", weighted, [](const Call& op) { return convolution(op, true); });
-  table.tflite("FULLY_CONNECTED", weighted, fully_connected);
-  table.tflite("AVERAGE_POOL_2D", input, [](const Call& op) { return pool(op, Op::add); });
-  table.tflite("MAX_POOL_2D", input, [](const Call& op) { return pool(op, Op::maximum); });
+  table.tflite(
+      "CONV_2D",
+      weighted + "; activation padding stride_h stride_w dilation_h dilation_w quantized_bias_type",
+      [](const Call& op) { return convolution(op, false); });
+  table.tflite(
+      "DEPTHWISE_CONV_2D",
+      weighted + "; activation padding stride_h stride_w depth_multiplier dilation_h dilation_w",
+      [](const Call& op) { return convolution(op, true); });
+  table.tflite("FULLY_CONNECTED",
+               weighted +
+                   "; activation asymmetric_quantize_inputs keep_num_dims quantized_bias_type "
+                   "weights_format=0",
+               fully_connected);
+  table.tflite("AVERAGE_POOL_2D",
+               input + "; activation padding stride_h stride_w filter_h filter_w",
+               [](const Call& op) { return pool(op, Op::add); });
+  table.tflite("MAX_POOL_2D", input + "; activation padding stride_h stride_w filter_h filter_w",
+               [](const Call& op) { return pool(op, Op::maximum); });
 }
 
 }  // namespace kpack

@@ -110,29 +110,47 @@ Tensor compare(const Call& op, const Comparison& comparison) {
              [&](const Exprs& x) { return comparison(operand(0, x[0]), operand(1, x[1])); });
 }
 
-Expr floored_quotient(const Expr& a, const Expr& b) {
-  if (is_float(a.dtype())) return floor(cast(DType::float64, a) / cast(DType::float64, b));
-  return a / b - cast(a.dtype(), !equal(a % b, 0) && ((a < 0) ^ (b < 0)));
+/// The scales or the zero points of a tensor of this shape, as they broadcast against it.
+template <typename Number>
+Tensor spread(DType dtype, const std::vector<Number>& values, int64_t axis, const Shape& shape) {
+  if (values.empty()) throw Error("an integer tensor has no scale");
+  const Tensor list = constant(Array::of(dtype, values));
+  if (values.size() == 1) return reshape(list, {});
+  axis = normalise_axis(axis, std::ssize(shape));
+  return reshape(conform(list, {at(shape, axis)}, "the scales"),
+                 join(at(shape, axis), Shape(part(shape, axis + 1).size(), 1)));
+}
+
+/// Input 0, and the scales and zero points that go with it.
+Tensors with_quantization(const Call& op, const Quantization& given) {
+  return {op[0], spread(DType::float32, given.scales, given.axis, op[0].shape()),
+          spread(word, given.zero_points, given.axis, op[0].shape())};
 }
 
 Tensor quantize(const Call& op) {
-  return map(output_dtype(op), {op[0]}, [&](const Exprs& x) {
-    const Affine result = Affine::of_output(op);
-    const Expr steps = is_float(op[0].dtype())
-                           ? cast(word, clamp(round_away(x[0] / result.scale), -0x1p30, 0x1p30))
-                           : rescale(Affine::of_input(op, 0).centred(x[0]), scale_ratio(op));
-    return output_dtype(op) == word ? steps + result.zero : activated(op, steps);
+  const DType dtype = output_dtype(op);
+  if (!is_integer(dtype) || size_of(dtype) > 4)
+    throw Error("the output must be an integer of at most 32 bits");
+  const auto stored = [&](const Expr& x) {
+    return dtype == word ? x
+                         : clamp(x, cast(word, identity_of(Op::maximum, dtype)),
+                                 cast(word, identity_of(Op::minimum, dtype)));
+  };
+  if (is_float(op[0].dtype())) {
+    return map(dtype, with_quantization(op, op.output_spec(0)->quantization), [&](const Exprs& v) {
+      return stored(cast(word, clamp(round_away(v[0] / v[1]), -0x1p30, 0x1p30)) + v[2]);
+    });
+  }
+  return map(dtype, {op[0]}, [&](const Exprs& x) {
+    return stored(rescale(Affine::of_input(op, 0).centred(x[0]), scale_ratio(op)) +
+                  Affine::of_output(op).zero);
   });
 }
 
 Tensor dequantize(const Call& op) {
   if (is_float(op[0].dtype())) return widen(op[0]);
-  const Affine input = Affine::of_input(op, 0);
-  if (op.input_spec(0)->quantization.scales.size() > 1)
-    throw Error("a scale for each channel is not supported");
-  return map(DType::float32, {op[0]}, [&](const Exprs& x) {
-    return cast(DType::float32, input.centred(x[0])) * input.scale;
-  });
+  return map(DType::float32, with_quantization(op, op.input_spec(0)->quantization),
+             [](const Exprs& v) { return cast(DType::float32, cast(word, v[0]) - v[2]) * v[1]; });
 }
 
 /// These mean what an ONNX op does, on the types that have no scale.
@@ -164,8 +182,8 @@ void add_plain_ops(OpTable& table) {
     return map(op[0].dtype(), op.inputs(),
                [](const Exprs& x) { return floored_quotient(x[0], x[1]); });
   });
-  table.tflite("CAST", "input:any",
-               [](const Call& op) { return convert(output_dtype(op), op[0]); });
+  table.tflite("CAST", "input:any; in_data_type out_data_type",
+               [](const Call& op) { return cast(output_dtype(op), op[0]); });
 }
 
 void add_comparisons(OpTable& table) {
@@ -191,7 +209,9 @@ void add_tflite_math_ops(OpTable& table) {
                                        {"SUB", Op::subtract},
                                        {"MUL", Op::multiply},
                                        {"DIV", Op::divide}}) {
-    table.tflite(name, pair, [combiner](const Call& op) { return arithmetic(op, combiner); });
+    const bool is_sum = combiner == Op::add || combiner == Op::subtract;
+    table.tflite(name, pair + (is_sum ? "; activation pot_scale_int16" : "; activation"),
+                 [combiner](const Call& op) { return arithmetic(op, combiner); });
   }
   for (const auto& [name, combiner] :
        {std::pair("MAXIMUM", Op::maximum), {"MINIMUM", Op::minimum}}) {

@@ -1,5 +1,7 @@
-// TFLite's ops that move elements. Shapes are static, so a reshape follows its declared output.
+// TFLite's ops that move elements. As in LiteRT, shapes follow from operands and options: those
+// that a file declares may be placeholders.
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/ops/tflite/tflite.h"
 
@@ -57,7 +59,7 @@ struct Subscript {
   int64_t given(size_t input) const { return at(op.known_integers(input), item); }
 
   Tensor apply(const Tensor& x, int64_t axis) const {
-    const int64_t extent = x.dim(axis).constant();
+    const int64_t extent = fixed_dim(x.dim(axis));
     const int64_t step = std::clamp<int64_t>(given(3), -INT32_MAX, INT32_MAX);
     if (step == 0) throw Error("a stride must not be 0");
     const int64_t back = step < 0 ? 1 : 0;
@@ -83,7 +85,7 @@ struct Subscript {
 };
 
 Tensor strided_slice(const Call& op) {
-  const int64_t count = op[1].size().constant();
+  const int64_t count = fixed_dim(op[1].size());
   if (count > max_rank || op[2].size() != count || op[3].size() != count)
     throw Error("begin, end and strides must have one length, of at most {}", max_rank);
   Tensor x = op[0];
@@ -105,12 +107,43 @@ Tensor strided_slice(const Call& op) {
   return x;
 }
 
-Tensors split_as_declared(const Call& op, const Tensor& x, size_t input) {
-  const int64_t axis = axis_input(op, input, x.rank());
+Tensors split_evenly(const Call& op) {
+  const int64_t axis = axis_input(op, 0, op[1].rank());
+  return split(op[1], axis,
+               Shape(op.output_count(), op[1].dim(axis) / static_cast<int64_t>(op.output_count())));
+}
+
+Tensors split_by_sizes(const Call& op) {
+  const int64_t axis = axis_input(op, 2, op[0].rank());
   Shape lengths;
-  for (size_t i = 0; i < op.output_count(); ++i)
-    lengths.push_back(op.declared_bound(i, axis).value_or(0));
-  return split(x, axis, lengths);
+  for (const Expr& size : op.values(1))
+    lengths.push_back(listed_dim(op, size, lengths.size(), axis));
+  const Dim listed = std::accumulate(lengths.begin(), lengths.end(), Dim());
+  if (const auto rest = std::ranges::find(lengths, Dim(-1)); rest != lengths.end())
+    *rest = op[0].dim(axis) - listed - 1;
+  return split(op[0], axis, lengths);
+}
+
+/// The inputs, each in the output's scale. The arithmetic is LiteRT's for uint8.
+Tensors in_output_scale(const Call& op) {
+  Tensors parts = op.inputs();
+  const TensorSpec* output = op.output_spec(0);
+  if (is_float(op[0].dtype()) || output == nullptr || output->quantization.scales.empty())
+    return parts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Quantization& given = op.input_spec(i)->quantization;
+    if (given.scales.empty() || given == output->quantization) continue;
+    const Affine from = Affine::of_input(op, i);
+    const Affine to = Affine::of_output(op);
+    const float ratio = static_cast<float>(from.scale) * (1 / static_cast<float>(to.scale));
+    const float offset = static_cast<float>(-from.zero) * ratio;
+    parts[i] = map(parts[i], [&](const Expr& x) {
+      // The product is exact in float64, so that no target can round it together with the sum.
+      const Expr product = cast(DType::float32, cast(DType::float64, x) * ratio);
+      return round_away(product + offset) + to.zero;
+    });
+  }
+  return parts;
 }
 
 Tensor tflite_gather(const Call& op) {
@@ -126,23 +159,45 @@ Tensor reverse_axes(const Call& op) {
   return x;
 }
 
+Shape declared_shape(const Call& op) {
+  if (op.output_spec(0) == nullptr) throw Error("output 0 is missing");
+  Shape shape;
+  for (const DimSpec& dim : op.output_spec(0)->shape.value()) shape.emplace_back(dim.low);
+  return shape;
+}
+
+/// Old files give the shape as an option, where [0] stands for a scalar's, or only declare it.
+Tensor tflite_reshape(const Call& op) {
+  const bool has_operand = op.has(1) && op[1].rank() == 1;
+  const Exprs listed =
+      has_operand ? op.values(1) : op.listed_values("new_shape", op.inputs().size());
+  const bool is_declared =
+      !has_operand && (listed.empty() || (listed.size() == 1 && listed[0].is_value(0)));
+  return reshape(op[0], is_declared ? declared_shape(op) : listed_shape(op, listed, op[0].size()));
+}
+
+Tensor expand_dims(const Call& op) {
+  const Shape& shape = op[0].shape();
+  const int64_t axis = axis_input(op, 1, op[0].rank() + 1);
+  return reshape(op[0], join(part(shape, 0, axis), 1, part(shape, axis)));
+}
+
 /// These take little but a shape from their inputs.
 void add_shape_ops(OpTable& table) {
-  for (const char* name : {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}) {
-    table.tflite(name, "input:any shape:index?",
-                 [](const Call& op) { return reshape(op[0], declared_shape(op)); });
-  }
-  table.tflite("BROADCAST_TO", "input:any shape:index?",
-               [](const Call& op) { return broadcast_to(op[0], declared_shape(op)); });
+  table.tflite("RESHAPE", "input:any shape:index?; new_shape", tflite_reshape);
+  table.tflite("SQUEEZE", "input:any; axes", table.find(Dialect::onnx, "Squeeze")->lower);
+  table.tflite("EXPAND_DIMS", "input:any axis:index", expand_dims);
+  table.tflite("BROADCAST_TO", "input:any shape:index?", [](const Call& op) {
+    return broadcast_to(op[0], op.has(1) ? listed_shape(op, op.values(1)) : declared_shape(op));
+  });
   table.tflite("FILL", "dims:index value:any", [](const Call& op) {
     return fill(op[1].dtype(), op.output_shape(op.values(0)), op.scalar(1));
   });
   table.tflite("ZEROS_LIKE", "input:any",
                [](const Call& op) { return fill(op[0].dtype(), op[0].shape(), 0); });
-  table.tflite("SHAPE", "input:any", [](const Call& op) {
-    Integers dims;
-    for (const Dim& dim : op[0].shape()) dims.push_back(dim.constant());
-    return constant(Array::of(output_dtype(op), dims));
+  table.tflite("SHAPE", "input:any; out_type", [](const Call& op) {
+    return compute(output_dtype(op), {op[0].rank()},
+                   [&](const Index& i) { return item_at(op[0].shape(), i[0]); });
   });
 }
 
@@ -154,33 +209,28 @@ void add_tflite_movement_ops(OpTable& table) {
                table.find(Dialect::ascend, "Transpose")->lower);
   table.tflite("SLICE", "input:any begin:index size:index",
                table.find(Dialect::ascend, "Slice")->lower);
-  table.tflite("STRIDED_SLICE", "input:any begin:index end:index strides:index", strided_slice);
+  table.tflite("STRIDED_SLICE",
+               "input:any begin:index end:index strides:index; begin_mask ellipsis_mask end_mask "
+               "new_axis_mask offset shrink_axis_mask",
+               strided_slice);
   table.tflite("PAD", "input:any paddings:index", tflite_pad);
   table.tflite("PADV2", "input:T paddings:index value:T", tflite_pad);
-  table.tflite("CONCATENATION", "inputs:T*", [](const Call& op) {
-    if (op.flag("activation")) throw Error("a fused activation is not supported");
-    for (size_t i = 0; i < op.inputs().size(); ++i) {
-      if (op.input_spec(i)->quantization != op.input_spec(0)->quantization)
-        throw Error("the inputs must have one scale and zero point");
-    }
-    return concat(op.inputs(), op.axis("axis"));
+  table.tflite("CONCATENATION", "inputs:T*; activation=0 axis",
+               [](const Call& op) { return concat(in_output_scale(op), op.axis("axis")); });
+  table.tflite("PACK", "inputs:T*; axis values_count", [](const Call& op) {
+    return stack(in_output_scale(op), normalise_axis(op.integer("axis"), op[0].rank() + 1));
   });
-  table.tflite("PACK", "inputs:T*", [](const Call& op) {
-    return stack(op.inputs(), normalise_axis(op.integer("axis"), op[0].rank() + 1));
-  });
-  table.tflite("UNPACK", "input:any", [](const Call& op) {
+  table.tflite("UNPACK", "input:any; axis num", [](const Call& op) {
     Tensors layers = split(op[0], op.axis("axis"), Shape(op.output_count(), 1));
     for (Tensor& layer : layers) layer = drop_axes(layer, {op.axis("axis")});
     return layers;
   });
-  table.tflite("SPLIT", "axis:int32 input:any",
-               [](const Call& op) { return split_as_declared(op, op[1], 0); });
-  table.tflite("SPLIT_V", "input:any sizes:index axis:int32",
-               [](const Call& op) { return split_as_declared(op, op[0], 2); });
-  table.tflite("MIRROR_PAD", "input:any paddings:index", mirror_pad);
+  table.tflite("SPLIT", "axis:int32 input:any; num_splits", split_evenly);
+  table.tflite("SPLIT_V", "input:any sizes:index axis:int32; num_splits", split_by_sizes);
+  table.tflite("MIRROR_PAD", "input:any paddings:index; symmetric", mirror_pad);
   table.tflite("REVERSE_V2", "input:any axes:int32", reverse_axes);
   table.tflite("TILE", "input:any multiples:index", table.find(Dialect::onnx, "Tile")->lower);
-  table.tflite("GATHER", "input:any indices:index", tflite_gather);
+  table.tflite("GATHER", "input:any indices:index; axis batch_dims", tflite_gather);
   table.tflite("GATHER_ND", "input:any indices:index",
                table.find(Dialect::onnx, "GatherND")->lower);
 }

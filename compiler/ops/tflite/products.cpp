@@ -55,10 +55,10 @@ Tensor transposed_convolution(const Call& op) {
   constexpr int64_t max_stride = 256;
   const Shape& filter = op.ranked(1, 4).shape();
   const Tensor& x = op.ranked(2, 4);
-  const Shape declared = declared_shape(op);
-  if (declared.size() != 4) throw Error("the output must have rank 4");
+  const Shape shape = listed_shape(op, op.values(0));
+  if (shape.size() != 4 || op.output_spec(0) == nullptr) throw Error("the output must have rank 4");
   // The padding is that of the convolution whose gradient this is.
-  const Window forward(part(declared, 1, 3), part(filter, 1, 3),
+  const Window forward(part(shape, 1, 3), part(filter, 1, 3),
                        {{op.integer("stride_h"), op.integer("stride_w")},
                         {},
                         {},
@@ -80,7 +80,11 @@ Tensor transposed_convolution(const Call& op) {
   const Tensor y = apply_layer(
       "CONV_2D", {input, phases.weights(Operand::of_input(op, 1)), phases.bias(op.optional(3))},
       output_dtype(op), op.output_spec(0)->quantization,
-      {{"padding", 1}, {"stride_h", 1}, {"stride_w", 1}, {"activation", op.integer("activation")}});
+      {{"padding", 1},
+       {"stride_h", 1},
+       {"stride_w", 1},
+       {"activation", op.integer("activation")},
+       {"quantized_bias_type", op.integer("quantized_bias_type")}});
   return compute(y.dtype(), join(x.dim(0), forward.input, filter[0]), [&](const Index& i) {
     return phases.element(y, {i[0], i[1] + forward.before[0], i[2] + forward.before[1], i[3]});
   });
@@ -107,9 +111,12 @@ Tensor batch_matmul(const Call& op) {
 
 void add_tflite_product_ops(OpTable& table) {
   table.tflite("TRANSPOSE_CONV",
-               "shape:int32 filter:float32|int8 input:float32|int8|int16 bias:float32|index?",
+               "shape:int32 filter:float32|int8 input:float32|int8|int16 bias:float32|index?; "
+               "activation padding stride_h stride_w quantized_bias_type",
                transposed_convolution);
-  table.tflite("BATCH_MATMUL", "a:T b:T T=float32|int8|int16", batch_matmul);
+  table.tflite("BATCH_MATMUL",
+               "a:T b:T T=float32|int8|int16; adj_x adj_y asymmetric_quantize_inputs",
+               batch_matmul);
 }
 
 }  // namespace kpack

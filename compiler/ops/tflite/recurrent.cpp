@@ -163,7 +163,8 @@ Tensors svdf(const Call& op) {
 constexpr const char* lstm_signature =
     "input:float32|int8|int16 Wi:T? Wf:T Wc:T Wo:T Ri:T? Rf:T Rc:T Ro:T Pi:any? Pf:any? Po:any? "
     "Bi:any? Bf:any Bc:any Bo:any projection:any? projection_bias:any? hidden:any cell:any N:any?* "
-    "T=float32|int8";
+    "T=float32|int8; activation asymmetric_quantize_inputs cell_clip diagonal_recurrent_tensors=0 "
+    "proj_clip time_major";
 
 }  // namespace
 
@@ -172,7 +173,7 @@ void add_tflite_recurrent_ops(OpTable& table) {
                [](const Call& op) { return Lstm(op).run(); });
   table.tflite("SVDF",
                "input:float32|int8 feature_weights:float32|int8 time_weights:T bias:float32|int32? "
-               "state:T T=float32|int8|int16",
+               "state:T T=float32|int8|int16; activation asymmetric_quantize_inputs rank",
                svdf);
   // The reader turns the ops on resources into plain data flow, and leaves this one as a record.
   table.tflite("ASSIGN_VARIABLE", "variable:T value:T", [](const Call&) { return Tensors(); });

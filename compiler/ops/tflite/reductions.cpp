@@ -29,7 +29,7 @@ Tensor average(const Call& op, const Integers& axes) {
   if (!is_quantised(op)) return mean(op[0], axes);
   const Tensor sums = reduce_axes(Op::add, centred(op, 0), axes);
   // The division by the count goes into the multiplier.
-  const int64_t count = std::max<int64_t>((op[0].size() / max(sums.size(), 1)).constant(), 1);
+  const int64_t count = std::max<int64_t>(fixed_dim(op[0].size() / max(sums.size(), 1)), 1);
   const Multiplier multiplier(scale_ratio(op));
   const auto extra =
       std::min<int64_t>({static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(count))) - 1, 32,
@@ -61,6 +61,7 @@ Tensor normalise_rows(const Call& op) {
                                      [](const Expr& v) { return v * v; });
   if (!is_quantised(op))
     return zip(Op::divide, x, map(squares, [](const Expr& sum) { return max(sqrt(sum), 1e-6); }));
+  require_output_scale(op, 1.0 / 128, 0);
   const Tensor significands =
       map(squares, [](const Expr& sum) { return fixed_inverse_root(sum).significand; });
   const Tensor shifts =
@@ -72,23 +73,23 @@ Tensor normalise_rows(const Call& op) {
 }  // namespace
 
 void add_tflite_reduction_ops(OpTable& table) {
-  const std::string numbers = "input:float32|signed axes:index";
+  const std::string numbers = "input:float32|signed axes:index; keep_dims";
   table.tflite("MEAN", numbers, along_axes(average));
   table.tflite("SUM", numbers, along_axes(total));
   table.tflite("REDUCE_MAX", numbers, along_axes(extreme(Op::maximum)));
   table.tflite("REDUCE_MIN", numbers, along_axes(extreme(Op::minimum)));
-  table.tflite("REDUCE_PROD", "input:float32|index axes:index",
+  table.tflite("REDUCE_PROD", "input:float32|index axes:index; keep_dims",
                along_axes([](const Call& op, const Integers& axes) {
                  return reduce_axes(Op::multiply, op[0], axes);
                }));
   for (const auto& [name, combiner] :
        {std::pair("ARG_MAX", Op::maximum), {"ARG_MIN", Op::minimum}}) {
-    table.tflite(name, "input:number axis:index",
+    table.tflite(name, "input:number axis:index; output_type",
                  [combiner](const Call& op) { return position_of_extreme(op, combiner); });
   }
-  table.tflite("CUMSUM", "input:float32|index axis:int32",
+  table.tflite("CUMSUM", "input:float32|index axis:int32; exclusive reverse",
                table.find(Dialect::onnx, "CumSum")->lower);
-  table.tflite("L2_NORMALIZATION", "input:float32|int8", normalise_rows);
+  table.tflite("L2_NORMALIZATION", "input:float32|int8; activation=0", normalise_rows);
 }
 
 }  // namespace kpack

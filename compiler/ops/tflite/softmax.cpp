@@ -41,6 +41,7 @@ Tensor byte_softmax(const Call& op) {
   const DType dtype = output_dtype(op);
   if (dtype != DType::int8 && dtype != DType::int16)
     throw Error("the output must be int8 or int16");
+  require_output_scale(op, std::ldexp(1, -bits_of(dtype)), lowest_of(dtype).integer);
   const Tensor shifts = map(e.sums, [&](const Expr& sum) {
     return min(12 - leading_zeros(sum) + 31 - bits_of(dtype), 31);
   });
@@ -50,8 +51,8 @@ Tensor byte_softmax(const Call& op) {
   });
 }
 
-/// The output is in sixteenths, and 127 stands for zero.
 Tensor byte_log_softmax(const Call& op) {
+  require_output_scale(op, 1.0 / 16, 127);
   const ByteExponentials e(op[0], Affine::of_input(op, 0).scale);
   const Tensor distances = from_peak(word, op[0], std::identity());
   return map(DType::int8, {distances, map(e.sums, fixed_log)}, [&](const Exprs& v) {
@@ -100,6 +101,7 @@ class Polyline {
 };
 
 Tensor int16_softmax(const Call& op) {
+  require_output_scale(op, 0x1p-15, 0);
   const Polyline exponential([](float x) { return std::exp(x); }, 10, INT16_MAX);
   const Polyline reciprocal([](float x) { return 1 / (1 + x); }, 1, INT16_MIN);
   const double to_table = Affine::of_input(op, 0).scale * op.real("beta") / (10.0 / UINT16_MAX);
@@ -120,7 +122,7 @@ Tensor int16_softmax(const Call& op) {
 }  // namespace
 
 void add_tflite_softmax_ops(OpTable& table) {
-  table.tflite("SOFTMAX", "input:float32|int8|int16", [](const Call& op) {
+  table.tflite("SOFTMAX", "input:float32|int8|int16; beta", [](const Call& op) {
     const Tensor& x = op.ranked(0, 1, max_rank);
     if (is_quantised(op)) return x.dtype() == DType::int8 ? byte_softmax(op) : int16_softmax(op);
     return softmax(map(x, [&](const Expr& v) { return v * op.real("beta"); }), last_axis(x));

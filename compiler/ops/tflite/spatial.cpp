@@ -164,13 +164,16 @@ Tensor batch_to_space(const Call& op) {
 }  // namespace
 
 void add_tflite_spatial_ops(OpTable& table) {
-  table.tflite("RESIZE_NEAREST_NEIGHBOR", "input:any size:int32",
+  table.tflite("RESIZE_NEAREST_NEIGHBOR", "input:any size:int32; align_corners half_pixel_centers",
                [](const Call& op) { return tflite_resize(op, false); });
-  table.tflite("RESIZE_BILINEAR", "input:float32|int8|int16 size:int32", [](const Call& op) {
-    return is_quantised(op) ? quantised_bilinear(op) : tflite_resize(op, true);
-  });
-  table.tflite("SPACE_TO_DEPTH", "input:any", space_to_depth);
-  table.tflite("DEPTH_TO_SPACE", "input:any", depth_to_space);
+  table.tflite(
+      "RESIZE_BILINEAR",
+      "input:float32|int8|int16 size:int32; align_corners half_pixel_centers old_height old_width",
+      [](const Call& op) {
+        return is_quantised(op) ? quantised_bilinear(op) : tflite_resize(op, true);
+      });
+  table.tflite("SPACE_TO_DEPTH", "input:any; block_size", space_to_depth);
+  table.tflite("DEPTH_TO_SPACE", "input:any; block_size", depth_to_space);
   table.tflite("SPACE_TO_BATCH_ND", "input:any block_shape:int32 paddings:int32", space_to_batch);
   table.tflite("BATCH_TO_SPACE_ND", "input:any block_shape:int32 crops:int32", batch_to_space);
 }

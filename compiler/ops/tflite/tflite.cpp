@@ -1,5 +1,6 @@
 #include "compiler/ops/tflite/tflite.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace kpack {
@@ -8,7 +9,12 @@ namespace {
 Affine affine_of(const TensorSpec* spec) {
   if (spec == nullptr || spec->quantization.scales.empty())
     throw Error("an integer tensor has no scale");
-  return {spec->quantization.scales[0], spec->quantization.zero_points[0]};
+  const auto& [scales, zero_points, axis] = spec->quantization;
+  if (std::ranges::min(scales) != std::ranges::max(scales) ||
+      std::ranges::min(zero_points) != std::ranges::max(zero_points))
+    throw Error("tensor \"{}\" has a scale for each channel, which this op does not support",
+                spec->name);
+  return {scales[0], zero_points[0]};
 }
 
 /// A graph of one op, which has nothing but the declarations of that op's tensors.
@@ -60,10 +66,21 @@ Expr activated(const Call& op, const Expr& value, std::optional<int64_t> activat
   return clamp(value + result.zero, stored(low), stored(high));
 }
 
-Shape declared_shape(const Call& op) {
-  if (op.output_spec(0) == nullptr) throw Error("output 0 is missing");
+Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis) {
+  if (Dim dim = to_dim(item); !dim.reads_data()) return dim;
+  const auto declared = op.declared_bound(output, axis);
+  if (!declared) throw Error("output {} is declared with no dim {}", output, axis);
+  const Dim given =
+      as_dim(select(equal(item, -1), Expr(*declared), item), 0, INT32_MAX, "a listed dim");
+  require_equal(given, *declared, "a listed dim and the declared one must be equal");
+  return *declared;
+}
+
+Shape listed_shape(const Call& op, const Exprs& listed, const Dim& size) {
   Shape shape;
-  for (const DimSpec& dim : op.output_spec(0)->shape.value()) shape.emplace_back(dim.low);
+  for (const Expr& item : listed) shape.push_back(listed_dim(op, item, 0, std::ssize(shape)));
+  if (const auto rest = std::ranges::find(shape, Dim(-1)); rest != shape.end())
+    *rest = size / -volume(shape);
   return shape;
 }
 
@@ -79,9 +96,23 @@ Tensor centred(const Call& op, size_t input) {
 }
 
 Expr stored_zero(const Call& op) {
-  return is_float(op[0].dtype()) || op.input_spec(0)->quantization.scales.empty()
+  const TensorSpec* spec = op.output_spec(0);
+  return is_float(op[0].dtype()) || spec == nullptr || spec->quantization.scales.empty()
              ? 0
-             : Affine::of_input(op, 0).zero;
+             : Affine::of_output(op).zero;
+}
+
+void require_output_scale(const Call& op, double scale, int64_t zero) {
+  constexpr double tolerance = 1e-3;  // As the interpreters allow.
+  const Affine given = Affine::of_output(op);
+  if (std::abs(given.scale / scale - 1) <= tolerance && given.zero == zero) return;
+  throw Error("the output must have the scale {} and the zero point {}, but has {} and {}", scale,
+              zero, static_cast<float>(given.scale), given.zero);
+}
+
+int64_t fixed_dim(const Dim& dim) {
+  if (!dim.is_constant()) throw Error("the shapes of its inputs must be known at compile time");
+  return dim.constant();
 }
 
 Tensor look_up(const Call& op, const std::function<Expr(const Expr&)>& function) {

@@ -8,7 +8,7 @@ namespace kpack {
 
 /// real = scale * (stored - zero)
 struct Affine {
-  /// These throw an Error if the tensor is not quantised.
+  /// These throw an Error unless the tensor has one scale.
   static Affine of_input(const Call& op, size_t input);
   static Affine of_output(const Call& op);
 
@@ -29,14 +29,22 @@ inline double scale_ratio(const Call& op) {
 }
 
 DType output_dtype(const Call& op);
-Shape declared_shape(const Call& op);
+/// A dim of an output that an operand lists. If only a run can tell it, this is the declared dim,
+/// and the run fails unless they agree.
+Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis);
+/// All dims of output 0. One that is -1 takes what the others leave of `size`.
+Shape listed_shape(const Call& op, const Exprs& listed, const Dim& size = 0);
 /// An axis that is given as a constant input.
 int64_t axis_input(const Call& op, size_t input, int64_t rank);
 
 /// An input without its zero point, in int32.
 Tensor centred(const Call& op, size_t input);
-/// What stands for zero in input 0.
+/// What stands for zero in the output.
 Expr stored_zero(const Call& op);
+/// For the ops whose results are in steps of their own, whatever the file says.
+void require_output_scale(const Call& op, double scale, int64_t zero);
+/// Throws an Error if the dim depends on values.
+int64_t fixed_dim(const Dim& dim);
 
 /// A function of an int8 input, from its centred value to a stored one, as a table.
 Tensor look_up(const Call& op, const std::function<Expr(const Expr&)>& function);

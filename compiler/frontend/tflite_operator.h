@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/frontend/model.h"
+#include "compiler/frontend/tflite_table.h"
+
+namespace kpack::tflite {
+
+/// A node with the type that `code` names, and with the options of `op` as its attributes.
+Node read_operator(const Table& op, const Table& code);
+
+}  // namespace kpack::tflite
