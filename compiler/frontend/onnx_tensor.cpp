@@ -14,6 +14,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// By the specification of Git LFS.
+constexpr int64_t max_pointer_bytes = 1024;
+
 int64_t byte_count(const std::string& key, const std::string& text) {
   int64_t value = -1;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -50,6 +53,7 @@ Array read_external(const onnx::TensorProto& tensor, DType dtype, const std::vec
   std::error_code problem;
   const auto size = static_cast<int64_t>(fs::file_size(path, problem));
   if (problem) throw Error("cannot read {}: {}", path.string(), problem.message());
+  if (size <= max_pointer_bytes) read_file(path);  // Refuses a Git LFS pointer by name.
   if (offset > size || bytes > size - offset) {
     throw Error("{} is truncated: it has {} bytes, but {} are needed from offset {}", path.string(),
                 size, bytes, offset);

@@ -271,3 +271,14 @@ def test_resize_moves_bools(tmp_path):
     x, scales = np.array([True, False]), np.float32([2])
     pack = Pack(tmp_path, model([node("Resize", "x _ s")], {"x": x}, constants={"s": scales}))
     assert_close(pack.run(x), [x.repeat(2)])
+
+
+@pytest.mark.parametrize("count", [3, 3000])
+def test_external_weights_that_are_a_git_lfs_pointer_are_named(tmp_path, count):
+    source = model([node("Add", "x w")], {"x": sample(count)}, constants={"w": sample(count)})
+    path = tmp_path / "m.onnx"
+    onnx.save(source, path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
+    (tmp_path / "w.bin").write_text(pointer)
+    with pytest.raises(Refused, match=r"w\.bin is a Git LFS pointer"):
+        Pack(tmp_path, path)
