@@ -55,6 +55,12 @@ TensorSpec read_spec(const onnx::ValueInfoProto& value) {
   return spec;
 }
 
+void declare_if_narrow(const onnx::TensorProto& tensor, const std::string& name,
+                       ModelGraph& graph) {
+  const std::string type = onnx_type_name(tensor.data_type());
+  if (NarrowType::named(type)) graph.declared[name].foreign_type = type;
+}
+
 class Reader {
  public:
   Reader(const onnx::ModelProto& model, std::filesystem::path file, FileLog& files)
@@ -89,6 +95,7 @@ class Reader {
       graph.outputs.push_back(output.name());
       graph.declared[output.name()] = read_spec(output);
     }
+    for (const auto& tensor : proto.initializer()) declare_if_narrow(tensor, tensor.name(), graph);
     read_nodes(proto.node(), context, graph);
     return graph;
   }
@@ -96,6 +103,9 @@ class Reader {
  private:
   Array read_sparse(const onnx::SparseTensorProto& sparse) {
     const Array values = read_tensor(sparse.values(), file_, files_);
+    if (!dtype_from_onnx(sparse.values().data_type()))
+      throw Error("a sparse tensor of {} is not supported",
+                  onnx_type_name(sparse.values().data_type()));
     const Array indices = read_tensor(sparse.indices(), file_, files_);
     const Array dense(values.dtype(), {sparse.dims().begin(), sparse.dims().end()});
     // An index is a position, or one coordinate for each axis.
@@ -148,6 +158,8 @@ class Reader {
       node.inputs.assign(proto.input().begin(), proto.input().end());
       node.outputs.assign(proto.output().begin(), proto.output().end());
       for (const auto& attribute : proto.attribute()) {
+        if (attribute.has_t() && !node.outputs.empty())
+          declare_if_narrow(attribute.t(), node.outputs[0], graph);
         if (attribute.ref_attr_name().empty()) {
           node.attributes[attribute.name()] = read_attribute(attribute, context);
         } else if (const auto given = context.arguments.find(attribute.ref_attr_name());

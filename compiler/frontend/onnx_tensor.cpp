@@ -77,6 +77,36 @@ Array from_field(const Field& field, DType stored_as, DType dtype,
   return {dtype, shape, values.bytes()};
 }
 
+Array read_values(const onnx::TensorProto& tensor, DType dtype, const std::vector<int64_t>& shape,
+                  const fs::path& file, FileLog& files) {
+  if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
+    return read_external(tensor, dtype, shape, file, files);
+  if (tensor.has_raw_data()) return {dtype, shape, bytes_of(tensor.raw_data())};
+  switch (dtype) {
+    case DType::float32:
+      return {dtype, shape,
+              std::as_bytes(std::span(tensor.float_data().data(),
+                                      static_cast<size_t>(tensor.float_data_size())))};
+    case DType::float64: return from_field<double>(tensor.double_data(), dtype, dtype, shape);
+    case DType::int64: return from_field<int64_t>(tensor.int64_data(), dtype, dtype, shape);
+    case DType::uint32:
+    case DType::uint64: return from_field<int64_t>(tensor.uint64_data(), dtype, dtype, shape);
+    default:
+      return from_field<int64_t>(tensor.int32_data(), is_half(dtype) ? DType::uint16 : dtype, dtype,
+                                 shape);
+  }
+}
+
+DType supported_dtype(const onnx::TensorProto& tensor) {
+  const auto dtype = dtype_from_onnx(tensor.data_type());
+  if (!dtype) throw Error("the type {} is not supported", onnx_type_name(tensor.data_type()));
+  return *dtype;
+}
+
+int64_t packed_bytes(const NarrowType& type, const std::vector<int64_t>& shape) {
+  return (Array::bytes_for(type.holder, shape) * type.bits + 7) / 8;
+}
+
 }  // namespace
 
 std::optional<DType> dtype_from_onnx(int64_t code) {
@@ -95,27 +125,37 @@ std::string onnx_type_name(int64_t code) {
   return others.contains(code) ? others.at(code) : fmt::format("number {}", code);
 }
 
+std::optional<NarrowType> NarrowType::named(const std::string& name) {
+  static const std::map<std::string, NarrowType> all = {{"int2", {2, DType::int8}},
+                                                        {"int4", {4, DType::int8}},
+                                                        {"uint2", {2, DType::uint8}},
+                                                        {"uint4", {4, DType::uint8}}};
+  return all.contains(name) ? std::optional(all.at(name)) : std::nullopt;
+}
+
+Array NarrowType::unpack(const std::vector<int64_t>& shape, Bytes data) const {
+  const int64_t needed = packed_bytes(*this, shape);
+  if (needed != std::ssize(data))
+    throw Error("its shape needs {} bytes of data, but it has {}", needed, data.size());
+  const Array values(holder, shape);
+  const auto step = static_cast<size_t>(bits);
+  for (size_t bit = 0; std::byte& value : values.bytes()) {
+    const int code = std::to_integer<int>(data[bit / 8] >> bit % 8) & ((1 << bits) - 1);
+    value = static_cast<std::byte>(code > highest() ? code - (1 << bits) : code);
+    bit += step;
+  }
+  return values;
+}
+
 Array read_tensor(const onnx::TensorProto& tensor, const fs::path& file, FileLog& files) {
   return within(fmt::format("tensor \"{}\"", tensor.name()), [&]() -> Array {
-    const auto dtype = dtype_from_onnx(tensor.data_type());
-    if (!dtype) throw Error("the type {} is not supported", onnx_type_name(tensor.data_type()));
     const std::vector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
-    if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
-      return read_external(tensor, *dtype, shape, file, files);
-    if (tensor.has_raw_data()) return {*dtype, shape, bytes_of(tensor.raw_data())};
-    switch (*dtype) {
-      case DType::float32:
-        return {*dtype, shape,
-                std::as_bytes(std::span(tensor.float_data().data(),
-                                        static_cast<size_t>(tensor.float_data_size())))};
-      case DType::float64: return from_field<double>(tensor.double_data(), *dtype, *dtype, shape);
-      case DType::int64: return from_field<int64_t>(tensor.int64_data(), *dtype, *dtype, shape);
-      case DType::uint32:
-      case DType::uint64: return from_field<int64_t>(tensor.uint64_data(), *dtype, *dtype, shape);
-      default:
-        return from_field<int64_t>(tensor.int32_data(), is_half(*dtype) ? DType::uint16 : *dtype,
-                                   *dtype, shape);
+    if (const auto narrow = NarrowType::named(onnx_type_name(tensor.data_type()))) {
+      const Array packed =
+          read_values(tensor, DType::uint8, {packed_bytes(*narrow, shape)}, file, files);
+      return narrow->unpack(shape, packed.bytes());
     }
+    return read_values(tensor, supported_dtype(tensor), shape, file, files);
   });
 }
 
@@ -123,6 +163,8 @@ Array decode_tensor_proto(const std::string& bytes, const fs::path& file, FileLo
   onnx::TensorProto tensor;
   if (!tensor.ParseFromString(bytes))
     throw Error("not an ONNX tensor: it is malformed or truncated");
+  supported_dtype(
+      tensor);  // With no declaration to go with it, a narrow type would pass for bytes.
   return read_tensor(tensor, file, files);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/onnx_tensor.h"
 #include "compiler/frontend/tflite_operator.h"
 #include "compiler/frontend/tflite_state.h"
 #include "compiler/ir/tensor.h"
@@ -66,20 +67,6 @@ TensorSpec read_spec(const Table& tensor) {
   spec.quantization = within(fmt::format("tensor \"{}\"", spec.name),
                              [&] { return read_quantization(tensor.table(quantization)); });
   return spec;
-}
-
-/// Two to a byte, the first in the low half.
-Array from_int4(const Integers& dims, Bytes data) {
-  const int64_t needed = (Array::bytes_for(DType::int8, dims) + 1) / 2;
-  if (needed != std::ssize(data))
-    throw Error("its shape needs {} bytes of data, but it has {}", needed, data.size());
-  const Array values(DType::int8, dims);
-  for (size_t i = 0; std::byte& value : values.bytes()) {
-    const auto high = static_cast<int8_t>(data[i / 2] << (i % 2 == 0 ? 4 : 0));
-    value = static_cast<std::byte>(high >> 4);
-    ++i;
-  }
-  return values;
 }
 
 class GraphReader {
@@ -159,7 +146,8 @@ class GraphReader {
     const auto code = tensor.get<uint8_t>(type);
     Array& values = arrays_[{data.data(), data.size(), code}];
     if (values.dtype() == DType::none)
-      values = code == int4_code ? from_int4(dims, data) : Array(spec.dtype, dims, data);
+      values = code == int4_code ? NarrowType{4, DType::int8}.unpack(dims, data)
+                                 : Array(spec.dtype, dims, data);
     graph_.constants[spec.name] = values.reshaped(dims);
   }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/onnx_tensor.h"
 #include "compiler/ir/print.h"
 #include "compiler/lower/entry_inputs.h"
 #include "compiler/lower/foreign.h"
@@ -52,7 +53,10 @@ class Environment : public Surroundings {
 
   const TensorSpec* declared(const std::string& tensor) const override {
     const auto found = graph_.declared.find(tensor);
-    return found != graph_.declared.end() ? &found->second : nullptr;
+    if (found != graph_.declared.end()) return &found->second;
+    const bool is_own = producers_.contains(tensor) ||
+                        std::ranges::count(graph_.inputs, tensor, &TensorSpec::name) > 0;
+    return outer_ != nullptr && !is_own ? outer_->declared(tensor) : nullptr;
   }
 
   std::optional<Dim> bound_of(const DimSpec& dim) const override {
@@ -128,6 +132,7 @@ class Environment : public Surroundings {
       for (const std::string& name : node.inputs) inputs.push_back(value_of(name));
       while (!inputs.empty() && !inputs.back()) inputs.pop_back();
       const Call call(node, inputs, *this);
+      check_narrow_inputs(node, call, context_.placement);
       const Tensors results = is_foreign(node, context_.placement) ? apply_foreign(node, call)
                                                                    : apply_builtin(node, inputs);
       if (node.dialect == Dialect::ascend && graph_.nodes.size() == 1) {
@@ -222,6 +227,10 @@ Entry lower_model(const Model& model, InputMaker& maker, Context context) {
   Environment environment(model.graph, context, nullptr);
   Tensors outputs = environment.run(inputs);
   if (outputs.empty()) throw Error("the graph has no outputs");
+  for (const std::string& name : model.graph.outputs) {
+    if (const TensorSpec* spec = environment.declared(name); NarrowType::of(spec))
+      throw Error("output \"{}\": the type {} is not supported", name, spec->foreign_type);
+  }
 
   Entry entry{model.name, {}, {}, model.graph.outputs, environment.single_op};
   Tensors bound;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/frontend/onnx.h"
+#include "compiler/frontend/onnx_tensor.h"
 #include "compiler/lower/foreign.h"
 #include "compiler/ops/kop/ops.h"
 
@@ -88,6 +89,17 @@ const kop::Definition* find_users_op(const Node& node, const Placement& placemen
                       (node.dialect == Dialect::custom || node.dialect == Dialect::ascend);
   return may_be && placement.library->contains(node.type) ? &placement.library->at(node.type)
                                                           : nullptr;
+}
+
+void check_narrow_inputs(const Node& node, const Call& call, const Placement& placement) {
+  for (size_t i = 0; i < call.inputs().size(); ++i) {
+    if (!NarrowType::of(call.input_spec(i))) continue;
+    const bool is_builtin =
+        !is_foreign(node, placement) && find_users_op(node, placement) == nullptr;
+    const OpDefinition* op = is_builtin ? OpTable::builtin().find(node) : nullptr;
+    if (op == nullptr || !op->takes_narrow(i))
+      throw Error("input {}: the type {} is not supported", i, call.input_spec(i)->foreign_type);
+  }
 }
 
 void check_support(const std::vector<Model>& models, const Placement& placement) {

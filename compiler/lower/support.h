@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/lower/lower_model.h"
+#include "compiler/ops/call.h"
 
 namespace kpack {
 
@@ -10,5 +11,8 @@ const kop::Definition* find_users_op(const Node& node, const Placement& placemen
 
 /// Throws one Error that lists every op and every attribute that kpack does not implement.
 void check_support(const std::vector<Model>& models, const Placement& placement);
+
+/// Throws an Error if an integer of fewer than 8 bits goes to an op that would take it for a byte.
+void check_narrow_inputs(const Node& node, const Call& call, const Placement& placement);
 
 }  // namespace kpack

@@ -56,6 +56,7 @@ class Call {
   Integers known_integers(size_t input) const;
 
   bool has(const std::string& attribute) const { return node_.attributes.contains(attribute); }
+  const std::map<std::string, Attribute>& attributes() const { return node_.attributes; }
   int64_t integer(const std::string& name, std::optional<int64_t> fallback = std::nullopt) const;
   bool flag(const std::string& name, bool fallback = false) const {
     return integer(name, fallback ? 1 : 0) != 0;

@@ -254,7 +254,7 @@ void add_elementwise_ops(OpTable& table) {
             : op[0];
     return where(condition, op[1], op[2]);
   });
-  table.onnx("Cast", "input:any; to round_mode saturate",
+  table.onnx("Cast", "input:any|narrow; to round_mode saturate",
              [](const Call& op) { return cast(op.dtype("to"), op[0]); });
   table.onnx("CastLike", "input:any target_type:any; round_mode saturate",
              [](const Call& op) { return cast(op[1].dtype(), op[0]); });

@@ -120,6 +120,8 @@ Tensor for_axis(const Call& op, size_t input, const Integers& candidates,
 
 Tensor softmax(const Tensor& x, const Integers& axes);
 Tensor log_softmax(const Tensor& x, const Integers& axes);
+/// `x` over the root of its mean square, times `scale`; and then the inverse of that root.
+Tensors rms_norm(const Tensor& x, const Tensor& scale, const Integers& axes, double epsilon);
 
 // matmul.cpp
 

@@ -152,6 +152,11 @@ Tensor log_softmax(const Tensor& x, const Integers& axes) {
   return convert(x.dtype(), zip(Op::subtract, shifted, log_sum));
 }
 
+Tensors rms_norm(const Tensor& x, const Tensor& scale, const Integers& axes, double epsilon) {
+  const Tensor factor = inverse_root(mean(square(x), axes), epsilon);
+  return {scale_and_shift(zip(Op::multiply, widen(x), factor), scale, {}, scale.dtype()), factor};
+}
+
 void add_normalization_ops(OpTable& table) {
   for (const auto& [name, function] :
        {std::pair("Softmax", &softmax), {"LogSoftmax", &log_softmax}}) {
@@ -189,14 +194,13 @@ void add_normalization_ops(OpTable& table) {
     return {scale_and_shift(layer.values, op[1], op[2], dtype), convert(dtype, layer.centre),
             convert(dtype, layer.variance)};
   });
-  table.onnx("RMSNormalization", "X:float scale:float; axis epsilon stash_type",
-             [](const Call& op) {
-               const Tensor x = stashed(op);
-               const Tensor power = mean(square(x), axes_from(op.axis("axis", -1), op[0].rank()));
-               return scale_and_shift(
-                   zip(Op::multiply, widen(x), inverse_root(power, op.real("epsilon", 1e-5))),
-                   op[1], {}, op[1].dtype());
-             });
+  // The second is ONNX Runtime's name for it, from before it was standard.
+  for (const char* name : {"RMSNormalization", "SimplifiedLayerNormalization"}) {
+    table.onnx(name, "X:float scale:float; axis epsilon stash_type", [](const Call& op) {
+      return rms_norm(stashed(op), op[1], axes_from(op.axis("axis", -1), op[0].rank()),
+                      op.real("epsilon", 1e-5));
+    });
+  }
   table.onnx("MeanVarianceNormalization", "X:float; axes epsilon", [](const Call& op) {
     const Integers axes = normalise_axes(op.integers("axes", Integers{0, 2, 3}), op[0].rank());
     const Standardised all(op[0], axes.empty() ? axes_from(0, op[0].rank()) : axes, 0);

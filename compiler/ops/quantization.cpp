@@ -1,4 +1,5 @@
 // ONNX's quantised ops. Sums are exact in int32; rescaling is in float32, with ties to even.
+#include "compiler/frontend/onnx_tensor.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
@@ -58,6 +59,26 @@ Tensor integer_convolution(const Call& op, size_t x_zero, size_t w, size_t w_zer
                   centred(op[w], op.has(w_zero) ? spread(op[w_zero], op[w].shape(), 0) : Tensor()));
 }
 
+Tensor quantize_linear(const Call& op) {
+  const DType precision =
+      op.dtype("precision", is_float(op[1].dtype()) ? op[1].dtype() : DType::float32);
+  if (!is_float(precision)) throw Error("precision must be a float type");
+  const Tensor steps = zip(Op::divide, convert(precision, op[0]), spread(op, 1));
+  const auto narrow = op.has(2) ? NarrowType::of(op.input_spec(2))
+                                : NarrowType::named(onnx_type_name(op.integer("output_dtype", 0)));
+  if (!narrow)
+    return quantize(steps, spread(op, 2),
+                    op.has(2) ? op[2].dtype() : op.dtype("output_dtype", DType::uint8));
+  return map(quantize(steps, spread(op, 2), narrow->holder),
+             [&](const Expr& x) { return clamp(x, narrow->lowest(), narrow->highest()); });
+}
+
+Tensor dequantize_linear(const Call& op) {
+  return map(op.dtype("output_dtype", op[1].dtype()),
+             {centred(op[0], spread(op, 2)), spread(op, 1)},
+             [](const Exprs& v) { return cast(v[1].dtype(), v[0]) * v[1]; });
+}
+
 Results dynamic_quantize(const Call& op) {
   const auto extreme = [&](Op combiner) {
     return map(reshape(reduce_axes(combiner, op[0], axes_from(0, op[0].rank())), {}),
@@ -75,24 +96,12 @@ Results dynamic_quantize(const Call& op) {
 
 void add_quantization_ops(OpTable& table) {
   table.onnx("QuantizeLinear",
-             "x:float|int32 y_scale:float|int32 y_zero_point:integer?; axis block_size "
+             "x:float|int32 y_scale:float|int32 y_zero_point:integer|narrow?; axis block_size "
              "output_dtype precision saturate",
-             [](const Call& op) {
-               const DType dtype =
-                   op.has(2) ? op[2].dtype() : op.dtype("output_dtype", DType::uint8);
-               const DType precision =
-                   op.dtype("precision", is_float(op[1].dtype()) ? op[1].dtype() : DType::float32);
-               if (!is_float(precision)) throw Error("precision must be a float type");
-               return quantize(zip(Op::divide, convert(precision, op[0]), spread(op, 1)),
-                               spread(op, 2), dtype);
-             });
+             quantize_linear);
   table.onnx("DequantizeLinear",
-             "x:T x_scale:float x_zero_point:T? T=integer; axis block_size output_dtype",
-             [](const Call& op) {
-               return map(op.dtype("output_dtype", op[1].dtype()),
-                          {centred(op[0], spread(op, 2)), spread(op, 1)},
-                          [](const Exprs& v) { return cast(v[1].dtype(), v[0]) * v[1]; });
-             });
+             "x:T x_scale:float x_zero_point:T? T=integer|narrow; axis block_size output_dtype",
+             dequantize_linear);
   table.onnx("DynamicQuantizeLinear", "x:float32", dynamic_quantize);
   table.onnx("MatMulInteger", "A:byte B:byte a_zero_point:byte? b_zero_point:byte?",
              [](const Call& op) { return integer_product(op, 2, 1, 3); });

@@ -86,6 +86,12 @@ void OpDefinition::check(const Tensors& inputs) const {
   }
 }
 
+bool OpDefinition::takes_narrow(size_t input) const {
+  if (input >= parameters.size()) return false;
+  const std::string& types = parameters[input].types;
+  return (types == "T" ? shared_types : types).ends_with("narrow");
+}
+
 void OpTable::add(Dialect dialect, const std::string& name, const std::string& signature,
                   Lower lower) {
   OpDefinition definition{dialect, name, signature, {}, "any", {}, std::move(lower)};
@@ -122,42 +128,22 @@ const OpDefinition* OpTable::find(const Node& node) const {
 const OpTable& OpTable::builtin() {
   static const OpTable table = [] {
     OpTable ops;
-    for (const auto add : {add_activation_ops,
-                           add_attention_ops,
-                           add_control_flow_ops,
-                           add_convolution_ops,
-                           add_determinant_ops,
-                           add_einsum_ops,
-                           add_elementwise_ops,
-                           add_gather_ops,
-                           add_generator_ops,
-                           add_gguf_ops,
-                           add_layout_ops,
-                           add_linear_attention_ops,
-                           add_loss_ops,
-                           add_matmul_ops,
-                           add_movement_ops,
-                           add_normalization_ops,
-                           add_packing_ops,
-                           add_pooling_ops,
-                           add_quantization_ops,
-                           add_recurrent_ops,
-                           add_reduction_ops,
-                           add_reshape_ops,
-                           add_resize_ops,
-                           add_sampling_ops,
-                           add_scatter_ops,
-                           add_selection_ops,
-                           add_signal_ops,
-                           add_tflite_activation_ops,
-                           add_tflite_layer_ops,
-                           add_tflite_math_ops,
-                           add_tflite_movement_ops,
-                           add_tflite_product_ops,
-                           add_tflite_recurrent_ops,
-                           add_tflite_reduction_ops,
-                           add_tflite_softmax_ops,
-                           add_tflite_spatial_ops}) {
+    for (const auto add :
+         {add_activation_ops,     add_attention_ops,        add_control_flow_ops,
+          add_convolution_ops,    add_determinant_ops,      add_einsum_ops,
+          add_elementwise_ops,    add_gather_ops,           add_generator_ops,
+          add_gguf_ops,           add_layout_ops,           add_linear_attention_ops,
+          add_loss_ops,           add_matmul_ops,           add_movement_ops,
+          add_normalization_ops,  add_packing_ops,          add_pooling_ops,
+          add_quantization_ops,   add_recurrent_ops,        add_reduction_ops,
+          add_reshape_ops,        add_resize_ops,           add_sampling_ops,
+          add_scatter_ops,        add_selection_ops,        add_signal_ops,
+          add_ml_feature_ops,     add_ml_linear_ops,        add_ml_tree_ops,
+          add_ort_attention_ops,  add_ort_fused_ops,        add_ort_norm_ops,
+          add_ort_quantized_ops,  add_ort_weight_ops,       add_tflite_activation_ops,
+          add_tflite_layer_ops,   add_tflite_math_ops,      add_tflite_movement_ops,
+          add_tflite_product_ops, add_tflite_recurrent_ops, add_tflite_reduction_ops,
+          add_tflite_softmax_ops, add_tflite_spatial_ops}) {
       add(ops);
     }
     return ops;

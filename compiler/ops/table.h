@@ -36,13 +36,15 @@ struct OpDefinition {
 
   /// Throws an Error unless the signature takes these operands.
   void check(const Tensors& inputs) const;
+  bool takes_narrow(size_t input) const;
 };
 
 /// Every built-in op, by dialect and name.
 ///
 /// A signature lists the inputs as `name:types`, with `?` after an optional one and `*` after one
 /// that repeats. `types` is a dtype, a class (any, number, float, integer, signed, index, byte), or
-/// several joined by `|`. Inputs of type T must all have one dtype, from what follows `T=`.
+/// several joined by `|`. Inputs of type T must all have one dtype, from what follows `T=`. The
+/// class narrow is that of the 2-bit and 4-bit integers, which reach an op in bytes.
 ///
 /// After a `;` come the attributes that the op implements, as `name`, or as `name=value` if no
 /// other value is implemented. An ONNX or TFLite node that has any other attribute is refused.
@@ -78,7 +80,7 @@ class OpTable {
   std::map<std::pair<Dialect, std::string>, OpDefinition> definitions_;
 };
 
-// One for each file of ops. TFLite's come last, since they borrow from the others.
+// One for each file of ops. The further op sets come last, since they borrow from the others.
 void add_activation_ops(OpTable& table);
 void add_attention_ops(OpTable& table);
 void add_control_flow_ops(OpTable& table);
@@ -106,6 +108,14 @@ void add_sampling_ops(OpTable& table);
 void add_scatter_ops(OpTable& table);
 void add_selection_ops(OpTable& table);
 void add_signal_ops(OpTable& table);
+void add_ml_feature_ops(OpTable& table);
+void add_ml_linear_ops(OpTable& table);
+void add_ml_tree_ops(OpTable& table);
+void add_ort_attention_ops(OpTable& table);
+void add_ort_fused_ops(OpTable& table);
+void add_ort_norm_ops(OpTable& table);
+void add_ort_quantized_ops(OpTable& table);
+void add_ort_weight_ops(OpTable& table);
 void add_tflite_activation_ops(OpTable& table);
 void add_tflite_layer_ops(OpTable& table);
 void add_tflite_math_ops(OpTable& table);

@@ -34,10 +34,10 @@ COUNTS_OVERHANG = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mo
 EXPECTS_EXACT_SUM = r"logsoftmax_small_log_probability_.*_expanded(_ver18)?$"
 
 
-def is_plain(case):
-    """Whether it has only standard ops, and only tensors of kpack's types."""
+def is_plain(case, domains=("",)):
+    """Whether it has only ops of these domains, and only tensors of kpack's types."""
     graph = case.model.graph
-    standard = all(node.domain in ("", "ai.onnx") for node in graph.node)
+    standard = all(node.domain in domains for node in graph.node)
     types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
     return standard and types <= TYPES
 
@@ -49,7 +49,7 @@ def arrays(values):
 
 
 def refusal_of(name):
-    if not is_plain(node_cases()[name]):
+    if not is_plain(node_cases()[name], ("", "ai.onnx.ml")):
         return "not supported|unsupported op"
     return next((error for cases, error in REFUSALS.items() if re.match(cases, name)), None)
 

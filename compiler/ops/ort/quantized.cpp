@@ -1,0 +1,160 @@
+// Ops on bytes. A quantised operand is three inputs in a row: its values, scale and zero point.
+#include <algorithm>
+
+#include "compiler/ops/ort/standard.h"
+
+namespace kpack {
+namespace {
+
+Tensor real_input(const Call& op, size_t first) {
+  return apply_standard(op, "DequantizeLinear",
+                        {op[first], op[first + 1], op.optional(first + 2)})[0];
+}
+
+/// By the inputs `scale` and `scale + 1`. With no zero point, the type is that of input 0.
+Tensor quantised(const Call& op, const Tensor& x, size_t scale) {
+  return apply_standard(
+      op, "QuantizeLinear",
+      {x, op[scale], op.has(scale + 1) ? op[scale + 1] : fill(op[0].dtype(), {}, 0)})[0];
+}
+
+/// Applies `function` to `x` with the channels second, wherever the op has them.
+Tensor with_channels_first(const Call& op, const Tensor& x,
+                           const std::function<Tensor(const Tensor&)>& function) {
+  if (!op.flag("channels_last")) return function(x);
+  if (x.rank() < 3) throw Error("the input must have rank 3 or more");
+  Integers there = axes_from(0, x.rank());
+  Integers back = there;
+  std::rotate(there.begin() + 1, there.end() - 1, there.end());
+  std::rotate(back.begin() + 1, back.begin() + 2, back.end());
+  return transpose(function(transpose(x, there)), back);
+}
+
+/// A standard op of one input, between a dequantisation and a quantisation.
+OpTable::Lower on_reals(const std::string& type) {
+  return [=](const Call& op) {
+    return with_channels_first(op, real_input(op, 0), [&](const Tensor& x) {
+      return quantised(op, apply_standard(op, type, {x}, op.attributes())[0], 3);
+    });
+  };
+}
+
+Tensor quantised_softmax(const Call& op) {
+  const int64_t axis = op.axis("axis", -1);
+  const Integers axes = axes_from(axis, op.integer("opset") >= 13 ? axis + 1 : op[0].rank());
+  return quantised(op, softmax(real_input(op, 0), axes), 3);
+}
+
+Tensor quantised_concat(const Call& op) {
+  Tensors parts;
+  for (size_t first = 2; first < op.inputs().size(); first += 3)
+    parts.push_back(quantised(op, real_input(op, first), 0));
+  return apply_standard(op, "Concat", parts, op.attributes())[0];
+}
+
+Tensor quantised_gemm(const Call& op) {
+  const auto operand = [&](size_t input, const char* flag) {
+    return op.flag(flag) ? swap_last_axes(op.ranked(input, 2)) : op.ranked(input, 2);
+  };
+  const Tensor sums =
+      plus_bias(apply_standard(op, "MatMulInteger",
+                               {operand(0, "transA"), operand(3, "transB"), op[2], op[5]})[0],
+                op.optional(6));
+  const Tensor y =
+      map(DType::float32, {sums, reshape(op[1], {}), broadcast_to(op[4], {sums.dim(1)})},
+          [&](const Exprs& v) {
+            return cast(DType::float32, v[0]) * (v[1] * v[2] * op.real("alpha", 1));
+          });
+  return op.has(7) ? quantised(op, y, 7) : y;
+}
+
+Tensor dynamic_product(const Call& op) {
+  const Tensors a = apply_standard(op, "DynamicQuantizeLinear", {op[0]});
+  return plus_bias(dequantized_product(op, a, {op[1], op[2], op.optional(3)}), op.optional(4));
+}
+
+/// The weights are transposed, and have a scale for each direction or each of its columns. ONNX
+/// Runtime also rounds the inputs and the hidden state to bytes, which only adds to the error.
+Tensors quantised_lstm(const Call& op) {
+  const auto weights = [&](size_t input, size_t scale) {
+    const Tensor& w = op.ranked(input, 3);
+    const auto spread = [&](const Tensor& x) {
+      return broadcast_to(reshape(x, {w.dim(0), 1, x.size() / w.dim(0)}), w.shape());
+    };
+    return swap_last_axes(
+        map(DType::float32, {w, spread(op[scale]), spread(op[scale + 1])}, [](const Exprs& v) {
+          return (cast(DType::float32, v[0]) - cast(DType::float32, v[2])) * v[1];
+        }));
+  };
+  Tensors inputs(op.inputs().begin(), op.inputs().begin() + 8);
+  inputs[1] = weights(1, 8);
+  inputs[2] = weights(2, 10);
+  return apply_standard(op, "LSTM", inputs, op.attributes());
+}
+
+void add_linear_ops(OpTable& table) {
+  const std::string one =
+      "X:T x_scale:float32 x_zero_point:T? y_scale:float32 y_zero_point:T? T=byte";
+  table.custom("com.microsoft.QLinearSigmoid", one, on_reals("Sigmoid"));
+  table.custom("com.microsoft.QLinearLeakyRelu", one + "; alpha", on_reals("LeakyRelu"));
+  table.custom("com.microsoft.QLinearSoftmax", one + "; axis opset", quantised_softmax);
+  table.custom("com.microsoft.QLinearGlobalAveragePool", one + "; channels_last",
+               on_reals("GlobalAveragePool"));
+  table.custom(
+      "com.microsoft.QLinearAveragePool",
+      one + "; auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
+      on_reals("AveragePool"));
+  for (const auto& [name, combiner] : {std::pair("Add", Op::add), {"Mul", Op::multiply}}) {
+    table.custom(fmt::format("com.microsoft.QLinear{}", name),
+                 "A:T a_scale:float32 a_zero_point:T? B:T b_scale:float32 b_zero_point:T? "
+                 "c_scale:float32 c_zero_point:T? T=byte",
+                 [combiner](const Call& op) {
+                   const Tensor a = real_input(op, 0);
+                   return quantised(op, zip(combiner, a, real_input(op, 3)), 6);
+                 });
+  }
+  table.custom(
+      "com.microsoft.QLinearWhere",
+      "condition:bool X:T x_scale:float32 x_zero_point:T Y:T y_scale:float32 y_zero_point:T "
+      "z_scale:float32 z_zero_point:T T=byte",
+      [](const Call& op) {
+        return quantised(
+            op, apply_standard(op, "Where", {op[0], real_input(op, 1), real_input(op, 4)})[0], 7);
+      });
+  table.custom("com.microsoft.QLinearConcat",
+               "y_scale:float32 y_zero_point:byte inputs:byte|float32*; axis", quantised_concat);
+}
+
+}  // namespace
+
+void add_ort_quantized_ops(OpTable& table) {
+  add_linear_ops(table);
+  table.custom("com.microsoft.QuantizeLinear",
+               "x:T y_scale:T y_zero_point:integer|narrow? T=float; axis",
+               table.find(Dialect::onnx, "QuantizeLinear")->lower);
+  table.custom("com.microsoft.DequantizeLinear",
+               "x:T x_scale:float x_zero_point:T? T=integer|narrow; axis",
+               table.find(Dialect::onnx, "DequantizeLinear")->lower);
+  table.custom("com.microsoft.QGemm",
+               "A:byte a_scale:T a_zero_point:byte B:byte b_scale:T b_zero_point:byte C:int32? "
+               "y_scale:T? y_zero_point:byte? T=float32; alpha transA transB",
+               quantised_gemm);
+  table.custom(
+      "com.microsoft.MatMulIntegerToFloat",
+      "A:byte B:byte a_scale:T b_scale:T a_zero_point:byte? b_zero_point:byte? bias:T? T=float",
+      [](const Call& op) {
+        const Tensor product =
+            dequantized_product(op, {op[0], op[2], op.optional(4)}, {op[1], op[3], op.optional(5)});
+        return convert(op[2].dtype(), plus_bias(product, op.optional(6)));
+      });
+  table.custom("com.microsoft.DynamicQuantizeMatMul",
+               "A:T B:byte b_scale:T b_zero_point:byte? bias:T? T=float32", dynamic_product);
+  table.custom(
+      "com.microsoft.DynamicQuantizeLSTM",
+      "X:T W:byte R:byte B:T? sequence_lens:int32? initial_h:T? initial_c:T? P:T? w_scale:T "
+      "w_zero_point:byte r_scale:T r_zero_point:byte T=float32; activation_alpha activation_beta "
+      "activations clip direction hidden_size input_forget",
+      quantised_lstm);
+}
+
+}  // namespace kpack
