@@ -1,13 +1,10 @@
 #include "tests/loaded_pack.h"
 
-#include <llvm/Analysis/VectorUtils.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
-
-#include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack::test {
 namespace {
@@ -37,24 +34,6 @@ Fenced::Fenced(size_t bytes) : size_(bytes) {
   data_ = first + usable - bytes;
 }
 
-namespace {
-
-/// Stands in for an instruction that this machine lacks, so that its layout of operands is tested.
-llvm::Value* plain_dot(llvm::IRBuilderBase& ir, const DotOperands& dot) {
-  const unsigned lanes = lanes_of(dot.sums);
-  llvm::Type* wide = vector_of(ir, lanes * dot.depth, 32);
-  llvm::Value* inputs = broadcast_inputs(ir, dot, static_cast<unsigned>(bits_of(dot.input_type)));
-  llvm::Value* products = ir.CreateMul(ir.CreateIntCast(inputs, wide, is_signed(dot.input_type)),
-                                       ir.CreateSExt(load_weights(ir, dot), wide));
-  llvm::Value* sums = dot.sums;
-  for (unsigned member = 0; member < dot.depth; ++member)
-    sums = ir.CreateAdd(
-        sums, ir.CreateShuffleVector(products, llvm::createStrideMask(member, dot.depth, lanes)));
-  return sums;
-}
-
-}  // namespace
-
 std::vector<Target> runnable_targets() {
   const Target native = find_target("native").value();
   std::vector<Target> targets = all_targets();
@@ -66,7 +45,7 @@ std::vector<Target> runnable_targets() {
     target.llvm_cpu = native.llvm_cpu;
     target.llvm_features = native.llvm_features;
     target.converts_float16 = native.converts_float16;
-    target.dot.emit = plain_dot;
+    target.dot.instruction = DotProduct::Instruction::plain;
   }
   return targets;
 }

@@ -17,9 +17,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::map<std::string, Listing::Form> listing_forms = {{"ir", Listing::Form::loops},
-                                                            {"llvm", Listing::Form::llvm_ir},
-                                                            {"asm", Listing::Form::assembly}};
+const std::map<std::string, Listing> listings = {{"graph", {"spread_operands"}},
+                                                 {"schedule", {"schedule_kernels"}},
+                                                 {"ir", {}},
+                                                 {"llvm", {"", CodeForm::llvm_ir}},
+                                                 {"asm", {"", CodeForm::assembly}}};
 
 bool has_only(const std::string& text, std::string_view marks) {
   return std::ranges::all_of(
@@ -67,8 +69,12 @@ void Outputs::add_options(CLI::App& command) {
     return command.add_option(name, value, help)->type_name(form)->group("Outputs");
   };
   add("-o,--output", output_, "FILE", "The file to write")->required();
-  add("--emit", form_, "FORM", "Write the pack, a linkable object, or the kernels as text")
-      ->check(CLI::IsMember({"pack", "object", "ir", "llvm", "asm"}));
+  add("--emit", form_, "FORM",
+      "Write the pack, a linkable object, or a stage of the compiler as text")
+      ->check(CLI::IsMember({"pack", "object", "graph", "schedule", "ir", "llvm", "asm"}));
+  const std::vector<std::string_view> passes = printable_passes();
+  add("--after", after_, "PASS", "With --emit graph, write what this pass leaves")
+      ->check(CLI::IsMember(std::vector<std::string>(passes.begin(), passes.end())));
   add("--header", header_, "FILE", "Also write a C header with the pack's sizes");
   add("--object", object_, "FILE", "Also write the pack as a linkable object");
   add("--depfile", depfile_, "FILE", "Also write a Make rule that lists every file read");
@@ -81,6 +87,7 @@ void Outputs::add_options(CLI::App& command) {
 }
 
 void Outputs::check_usage() const {
+  if (!after_.empty() && form_ != "graph") throw CLI::ValidationError("--after needs --emit graph");
   if (listing() && !(header_.empty() && object_.empty()))
     throw CLI::ValidationError(
         fmt::format("--emit {} makes no pack for --header or --object", form_));
@@ -89,8 +96,8 @@ void Outputs::check_usage() const {
 }
 
 std::optional<Listing> Outputs::listing() const {
-  const auto form = listing_forms.find(form_);
-  return form != listing_forms.end() ? std::optional(Listing{form->second}) : std::nullopt;
+  if (!after_.empty()) return Listing{after_};
+  return listings.contains(form_) ? std::optional(listings.at(form_)) : std::nullopt;
 }
 
 // The main output comes last, so that a build that failed on any other is tried again.

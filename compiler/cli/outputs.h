@@ -26,6 +26,7 @@ class Outputs {
 
   std::string output_;
   std::string form_ = "pack";
+  std::string after_;
   std::string header_;
   std::string object_;
   std::string depfile_;

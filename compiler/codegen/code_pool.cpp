@@ -7,6 +7,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "compiler/ir/print.h"
 #include "packer/pack_writer.h"
 #include "packer/support/threads.h"
 
@@ -91,18 +92,14 @@ CodePool::Linked CodePool::link(unsigned jobs, const Progress& progress) const {
   return linked;
 }
 
-std::string CodePool::list(uint32_t kernel, const std::string& title, CodeListing listing) const {
+std::string CodePool::list(uint32_t kernel, const std::string& title,
+                           std::optional<CodeForm> form) const {
   const auto* generated = std::get_if<Kernel>(&kernels_[kernel]);
   if (generated == nullptr) return {};
-  std::string heading =
-      fmt::format("{} for {}, first used by {}", symbol_of(kernel), target_.name, title);
-  std::ranges::replace_if(heading, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-  if (listing == CodeListing::loops) return fmt::format("# {}\n{}\n", heading, generated->text());
-  const bool is_ir = listing == CodeListing::llvm_ir;
-  return fmt::format("{} {}\n{}\n", is_ir ? ';' : '#', heading,
-                     generate_code(*generated, target_, symbol_of(kernel),
-                                   is_ir ? CodeForm::llvm_ir : CodeForm::assembly)
-                         .bytes);
+  return fmt::format("{} {} for {}, first used by {}\n{}\n", form == CodeForm::llvm_ir ? ';' : '#',
+                     symbol_of(kernel), target_.name, on_one_line(title),
+                     form ? generate_code(*generated, target_, symbol_of(kernel), *form).bytes
+                          : generated->text());
 }
 
 }  // namespace kpack

@@ -7,8 +7,6 @@
 
 namespace kpack {
 
-enum class CodeListing : uint8_t { loops, llvm_ir, assembly };
-
 /// The distinct kernels of a pack for one target. Each is compiled once.
 class CodePool {
  public:
@@ -36,7 +34,8 @@ class CodePool {
   /// Compiles on `jobs` threads, 0 meaning one per core.
   Linked link(unsigned jobs, const Progress& progress) const;
 
-  std::string list(uint32_t kernel, const std::string& title, CodeListing listing) const;
+  /// A kernel as text: in this form, or else as loops.
+  std::string list(uint32_t kernel, const std::string& title, std::optional<CodeForm> form) const;
 
  private:
   std::vector<Code> generate(unsigned jobs, const Progress& progress) const;

@@ -8,7 +8,9 @@ compiler_sources += files(
   'cpu/expr_emitter.cpp',
   'cpu/expr_emitter_dims.cpp',
   'cpu/hide_invariants.cpp',
+  'cpu/instructions.cpp',
   'cpu/interleave.cpp',
   'cpu/memory.cpp',
+  'cpu/riscv_instructions.cpp',
   'cpu/x86_instructions.cpp',
 )

@@ -1,17 +1,29 @@
 #include "compiler/driver/write_pack.h"
 
+#include "compiler/ir/print.h"
+
 namespace kpack {
 namespace {
 
-void place_code(schema::VariantT& variant, uint32_t segment,
-                const std::vector<CodePool::Function>& functions) {
-  variant.code_segment = segment;
-  for (const auto& kernel : variant.kernels) {
-    if (kernel->kind != schema::KernelKind::cpu) continue;
-    const CodePool::Function& function = functions[kernel->code_offset];
-    kernel->code_offset = function.offset;
-    variant.stack_bytes = std::max(variant.stack_bytes, function.stack_bytes);
+Compilation start(const Entry& entry, const BuildOptions& options, const Pools& pools) {
+  return {entry, pools.code.target(), options.passes, pools};
+}
+
+UnlinkedVariant compile_entry(const Entry& entry, const BuildOptions& options, const Pools& pools) {
+  Compilation compilation = start(entry, options, pools);
+  run_passes(compilation);
+  return std::move(compilation.variant);
+}
+
+schema::VariantT place_code(UnlinkedVariant variant, uint32_t segment,
+                            const std::vector<CodePool::Function>& functions) {
+  variant.record.code_segment = segment;
+  for (const auto& [kernel, function] : variant.functions) {
+    variant.record.kernels[kernel]->code_offset = functions[function].offset;
+    variant.record.stack_bytes =
+        std::max(variant.record.stack_bytes, functions[function].stack_bytes);
   }
+  return std::move(variant.record);
 }
 
 }  // namespace
@@ -23,17 +35,20 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
   std::vector<schema::EntryT> records;
   for (const Target& target : targets) {
     CodePool code(target);
-    for (size_t i = 0; const Entry& entry : source(target)) {
-      schema::EntryT& record = i++ < records.size() ? records[i - 1] : records.emplace_back();
+    std::vector<UnlinkedVariant> variants;
+    for (const Entry& entry : source(target)) {
+      records.resize(std::max(records.size(), variants.size() + 1));
+      schema::EntryT& record = records[variants.size()];
       record.name = entry.name;
       if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
-      record.variants.push_back(std::make_unique<schema::VariantT>(
-          compile_entry(entry, options.passes, {code, constants, pack})));
+      variants.push_back(compile_entry(entry, options, {code, constants, pack}));
     }
     CodePool::Linked linked = code.link(options.jobs, options.on_progress);
     const uint32_t segment = pack.add_segment(schema::SegmentKind::code, std::move(linked.image));
-    for (const schema::EntryT& record : records)
-      place_code(*record.variants.back(), segment, linked.functions);
+    for (size_t i = 0; i < variants.size(); ++i) {
+      records[i].variants.push_back(std::make_unique<schema::VariantT>(
+          place_code(std::move(variants[i]), segment, linked.functions)));
+    }
   }
   const uint32_t segment = pack.add_segment(schema::SegmentKind::constants, constants.take());
   for (schema::EntryT& record : records) {
@@ -52,15 +67,17 @@ std::string write_listing(const EntrySource& source, const std::vector<Target>& 
     PackWriter pack;
     std::map<uint32_t, std::string> titles;
     for (const Entry& entry : source(target)) {
-      const schema::VariantT variant =
-          compile_entry(entry, options.passes, {code, constants, pack});
-      for (const auto& kernel : variant.kernels) {
-        if (kernel->kind == schema::KernelKind::cpu)
-          titles.try_emplace(kernel->code_offset, fmt::format("{}: {}", entry.name, kernel->name));
+      if (!listing.after_pass.empty()) {
+        Compilation compilation = start(entry, options, {code, constants, pack});
+        text += fmt::format("# {} for {}, after {}\n{}\n", on_one_line(entry.name), target.name,
+                            listing.after_pass, print_after(listing.after_pass, compilation));
+        continue;
       }
+      const UnlinkedVariant variant = compile_entry(entry, options, {code, constants, pack});
+      for (const auto& [kernel, function] : variant.functions)
+        titles.try_emplace(function, entry.name + ": " + variant.record.kernels[kernel]->name);
     }
-    for (const auto& [number, title] : titles)
-      text += code.list(number, title, static_cast<CodeListing>(listing.form));
+    for (const auto& [number, title] : titles) text += code.list(number, title, listing.code);
   }
   return text;
 }

@@ -18,8 +18,9 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
                       const BuildOptions& options);
 
 struct Listing {
-  enum class Form : uint8_t { loops, llvm_ir, assembly };
-  Form form = Form::loops;
+  /// What a pass leaves, or else the kernels: in a form of code, or with neither, as loops.
+  std::string after_pass;
+  std::optional<CodeForm> code = std::nullopt;
 };
 
 /// The same, as far as `listing` needs, and as text.

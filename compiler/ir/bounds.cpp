@@ -87,7 +87,7 @@ class Prover {
     return prove(scale * product + rest * b + b - 1);
   }
 
-  int budget_ = 48;
+  int budget_ = 48;  ///< Eliminations. Each may double the work, and real indices need a few.
 };
 
 std::optional<Dim> bound(const Dim& dim, bool upper);
@@ -144,6 +144,7 @@ std::optional<Dim> bound(const Dim& dim, bool upper) {
 double guess(const Dim& dim);
 
 double guess(const Atom& atom) {
+  // Long enough to fill tiles and to be worth sharing out, as a sequence or an image's side is.
   constexpr double usual_extent = 256;
   switch (atom.kind) {
     case Atom::Kind::value: return 0;

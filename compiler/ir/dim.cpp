@@ -86,7 +86,9 @@ std::optional<Term> divide_term(const Term& a, const Term& b) {
 std::pair<Dim, Dim> split_multiples(Dim a, const Dim& b) {
   const Term leading = all_terms(b).back();
   Dim whole;
-  for (int round = 0; round < 16; ++round) {
+  constexpr int max_rounds =
+      16;  // It may never end, and stopping early only leaves more in `rest`.
+  for (int round = 0; round < max_rounds; ++round) {
     std::vector<Term> found;
     for (const Term& term : all_terms(a)) {
       if (auto part = divide_term(term, leading)) found.push_back(std::move(*part));
@@ -336,6 +338,18 @@ std::optional<Dim> stride_of(const Dim& dim, const Var& var) {
 Dim volume(const Shape& shape) {
   if (std::ranges::count(shape, Dim(0)) > 0) return 0;
   return std::accumulate(shape.begin(), shape.end(), Dim(1), std::multiplies<>());
+}
+
+std::vector<Var> variables_over(const Shape& shape) {
+  std::vector<Var> vars;
+  for (const Dim& extent : shape) vars.push_back(Var::index(extent));
+  return vars;
+}
+
+Shape extents_of(const std::vector<Var>& vars) {
+  Shape shape;
+  for (const Var& var : vars) shape.push_back(var.extent());
+  return shape;
 }
 
 }  // namespace kpack

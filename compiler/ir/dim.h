@@ -31,7 +31,8 @@ Interval operator*(Interval a, Interval b);
 Interval quotient(Interval a, Interval b);
 
 constexpr int64_t floor_divide(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
-constexpr int64_t round_up(int64_t a, int64_t unit) { return (a + unit - 1) / unit * unit; }
+constexpr int64_t ceil_ratio(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t unit) { return ceil_ratio(a, unit) * unit; }
 
 /// The variables that a node mentions, oldest first. The node keeps them alive.
 class VarSet {
@@ -159,11 +160,15 @@ bool proves(const Dim& dim);
 /// A value that `dim` never exceeds and that mentions no late dim, if there is one.
 std::optional<Dim> capacity_of(const Dim& dim);
 
-/// A likely value, for cost models.
+/// A guess at its value, for making choices: as an integer, and for arithmetic that may overflow.
 int64_t estimate(const Dim& dim);
 inline double likely(const Dim& dim) { return static_cast<double>(estimate(dim)); }
+double likely(int64_t) = delete;  // A number needs no guess.
 
 using Shape = std::vector<Dim>;
 Dim volume(const Shape& shape);
+
+std::vector<Var> variables_over(const Shape& shape);
+Shape extents_of(const std::vector<Var>& vars);
 
 }  // namespace kpack

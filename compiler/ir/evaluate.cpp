@@ -45,8 +45,8 @@ class Machine {
     }
   }
 
-  void execute(const Block& block) {
-    translate(block);
+  void execute(const Stmts& stmts) {
+    translate(stmts);
     run_all(steps_);
   }
 
@@ -220,8 +220,8 @@ class Machine {
     }
   }
 
-  void translate(const Block& block) {
-    for (const Stmt& stmt : block) {
+  void translate(const Stmts& stmts) {
+    for (const Stmt& stmt : stmts) {
       known_.clear();
       translate(stmt);
     }

@@ -10,12 +10,12 @@ struct Kernel {
   std::vector<Tensor> outputs;
   std::vector<Tensor> constants;
   std::vector<Tensor> scratch;
-  Block body;
+  Stmts body;
 
   Var block_index;
   Var block_count;
   Dim block_dim = 1;  ///< How many blocks are worth launching. The body is right for any count.
-  Dim operations;
+  Dim operations;     ///< Arithmetic, for a profile's rates.
 
   std::vector<std::string> failures;  ///< The messages of its checks.
   std::vector<std::pair<Var, int>> dim_slots;
@@ -26,6 +26,9 @@ struct Kernel {
   /// Two kernels have the same text just when they can share their code.
   std::string text() const;
 };
+
+/// The most that a kernel's scratch memory adds to the stack. Any host's threads can spare it.
+inline constexpr int64_t max_scratch_bytes = 256 << 10;
 
 /// Of scratch memory, at the upper ends of symbolic dims.
 int64_t most_bytes(const Tensor& scratch);

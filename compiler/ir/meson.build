@@ -7,10 +7,12 @@ compiler_sources += files(
   'expr.cpp',
   'kernel.cpp',
   'print.cpp',
+  'print_graph.cpp',
   'procedure.cpp',
   'rewrite.cpp',
   'scalar.cpp',
   'scope.cpp',
   'stmt.cpp',
   'tensor.cpp',
+  'verify.cpp',
 )

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "compiler/ir/rewrite.h"
 
 namespace kpack {
@@ -66,9 +68,19 @@ std::string Printer::print(const Dim& dim) {
   return text;
 }
 
+std::string Printer::print(const std::vector<Var>& loops) {
+  std::vector<std::string> parts;
+  for (const Var& var : loops) {
+    parts.push_back(print(*var.get()));
+    if (var->lanes == 1) parts.back() += " < " + print(var.extent());
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
 std::string Printer::print_node(const Expr& x) {
   std::vector<std::string> parts;
   for (const Dim& dim : x->dims) parts.push_back(print(dim));
+  if (!x->bound.empty()) parts.push_back(print(x->bound));
   for (const Expr& operand : x->operands) parts.push_back(print(operand));
   const std::string_view name = name_of(x->op);
   const std::string_view type = name_of(x.dtype());
@@ -88,8 +100,7 @@ std::string Printer::print_node(const Expr& x) {
     }
     case Op::reduce:
     case Op::across:
-      for (const Var& var : x->bound) parts.push_back(print(*var.get()));
-      return fmt::format("{}<{}>({})", name, name_of(x->combiner), fmt::join(parts, ", "));
+      return fmt::format("{}<{}>({}: {})", name, name_of(x->combiner), parts[0], parts[1]);
     case Op::dot: return fmt::format("dot<{}>({}, {})", x->value.integer, parts[0], parts[1]);
     case Op::check: return fmt::format("check({}, \"{}\")", parts[0], x->message);
     default:
@@ -108,30 +119,42 @@ std::string Printer::print(const Expr& x) {
   return shared_[x->fingerprint] = std::move(name);
 }
 
-std::string Printer::print_write(const Stmt& stmt, const std::string& indent) {
-  visit(Block{stmt}, [&](const Expr& x) {
-    for (const Expr& operand : x->operands) ++uses_[operand->fingerprint];
-  });
+std::string Printer::print_sharing(const std::vector<Expr>& values, const std::string& indent,
+                                   const std::function<std::string(size_t)>& line) {
+  FingerprintSet counted;
+  for (const Expr& value : values) {
+    visit(value, [&](const Expr& x) {
+      if (!counted.insert(x->fingerprint).second) return;
+      for (const Expr& operand : x->operands) ++uses_[operand->fingerprint];
+    });
+  }
   std::string text;
-  for (const auto& [target, value] : stmt.assignments) {
-    const std::string left = print(target);
-    const std::string right = print(value);
-    for (const std::string& definition : definitions_) text += indent + definition + "\n";
-    definitions_.clear();
-    text +=
-        fmt::format("{}{}{} = {}\n", indent, stmt.bypasses_cache ? "uncached " : "", left, right);
+  for (size_t i = 0; i < values.size(); ++i) {
+    definitions_.push_back(line(i));
+    for (const std::string& each : std::exchange(definitions_, {})) text += indent + each + "\n";
   }
   uses_.clear();
   shared_.clear();
   return text;
 }
 
-std::string Printer::print(const Block& block, int depth) {
+std::string Printer::print(const Compute& compute, int depth) {
+  const std::string axes = print(compute.axes);
+  return print_sharing({compute.body}, std::string(2 * static_cast<size_t>(depth), ' '),
+                       [&](size_t) { return fmt::format("[{}] = {}", axes, print(compute.body)); });
+}
+
+std::string Printer::print(const Stmts& stmts, int depth) {
   const std::string indent(2 * static_cast<size_t>(depth), ' ');
   std::string text;
-  for (const Stmt& stmt : block) {
+  for (const Stmt& stmt : stmts) {
     if (stmt.kind == Stmt::Kind::write) {
-      text += print_write(stmt, indent);
+      std::vector<Expr> values;
+      for (const auto& [target, value] : stmt.assignments) values.push_back(value);
+      text += print_sharing(values, indent, [&](size_t i) {
+        const std::string target = print(stmt.assignments[i].target);
+        return (stmt.bypasses_cache ? "uncached " : "") + target + " = " + print(values[i]);
+      });
       continue;
     }
     if (stmt.kind == Stmt::Kind::loop) {
@@ -139,7 +162,7 @@ std::string Printer::print(const Block& block, int depth) {
       const std::string begin = print(stmt.begin);
       text += fmt::format("{}for {} in [{}, {}):\n", indent, var, begin, print(stmt.end));
     } else if (stmt.kind == Stmt::Kind::prefetch) {
-      text += fmt::format("{}prefetch {}\n", indent, print(stmt.condition));
+      text += fmt::format("{}prefetch {}\n", indent, print(stmt.fetched));
     } else {
       text += fmt::format("{}{} {}:\n", indent, stmt.kind == Stmt::Kind::branch ? "if" : "while",
                           print(stmt.condition));

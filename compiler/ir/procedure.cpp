@@ -25,18 +25,18 @@ Expr ProcedureBuilder::variable(const Expr& initial) {
 void ProcedureBuilder::set(const Expr& target, const Expr& value) {
   const Expr& element = target.is(Op::cast) ? target[0] : target;
   // An element of an empty buffer reads as a literal, and no run gets here.
-  if (element.is(Op::load)) block_.push_back(write({{element, cast(element.dtype(), value)}}));
+  if (element.is(Op::load)) stmts_.push_back(write({{element, cast(element.dtype(), value)}}));
 }
 
-Block ProcedureBuilder::record(const Action& body) {
-  Block outer = std::exchange(block_, {});
+Stmts ProcedureBuilder::record(const Action& body) {
+  Stmts outer = std::exchange(stmts_, {});
   body();
-  return std::exchange(block_, std::move(outer));
+  return std::exchange(stmts_, std::move(outer));
 }
 
 void ProcedureBuilder::loop(const Dim& begin, const Dim& end,
                             const std::function<void(const Dim&)>& body) {
-  append(block_, kpack::loop(begin, end, [&](const Dim& i) { return record([&] { body(i); }); }));
+  append(stmts_, kpack::loop(begin, end, [&](const Dim& i) { return record([&] { body(i); }); }));
 }
 
 void ProcedureBuilder::loop(const Shape& extents, const std::function<void(const Index&)>& body) {
@@ -50,11 +50,11 @@ void ProcedureBuilder::loop(const Shape& extents, const std::function<void(const
 }
 
 void ProcedureBuilder::branch(const Expr& condition, const Action& body) {
-  append(block_, kpack::branch(condition, record(body)));
+  append(stmts_, kpack::branch(condition, record(body)));
 }
 
 void ProcedureBuilder::repeat(const Expr& condition, const Action& body) {
-  block_.push_back(kpack::repeat(condition, record(body)));
+  stmts_.push_back(kpack::repeat(condition, record(body)));
 }
 
 std::vector<Tensor> ProcedureBuilder::finish() {
@@ -67,7 +67,7 @@ std::vector<Tensor> ProcedureBuilder::finish() {
     Tensor& parameter = parameters[tensor];
     if (!parameter) parameter = placeholder(tensor.dtype(), tensor.shape());
     return parameter.stored(x->dims);
-  })(block_);
+  })(stmts_);
 
   std::vector<Tensor> operands;
   for (const auto& [operand, parameter] : parameters) {

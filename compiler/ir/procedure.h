@@ -28,11 +28,11 @@ class ProcedureBuilder {
   std::vector<Tensor> finish();
 
  private:
-  Block record(const Action& body);
+  Stmts record(const Action& body);
 
   std::vector<Tensor> initial_;
   std::vector<Tensor> buffers_;
-  Block block_;
+  Stmts stmts_;
 };
 
 }  // namespace kpack

@@ -22,13 +22,14 @@ class Visitor {
     }
   }
 
-  void operator()(const Block& block) {
-    for (const Stmt& stmt : block) {
+  void operator()(const Stmts& stmts) {
+    for (const Stmt& stmt : stmts) {
       for (const auto& [target, value] : stmt.assignments) {
         (*this)(target);
         (*this)(value);
       }
       if (stmt.condition.defined()) (*this)(stmt.condition);
+      if (stmt.fetched.defined()) (*this)(stmt.fetched);
       if (stmt.var) (*this)(Expr(stmt.begin));
       if (stmt.var) (*this)(Expr(stmt.end));
       (*this)(stmt.body);
@@ -64,8 +65,8 @@ void visit(const Expr& root, const std::function<void(const Expr&)>& action) {
   Visitor{action}(root);
 }
 
-void visit(const Block& block, const std::function<void(const Expr&)>& action) {
-  Visitor{action}(block);
+void visit(const Stmts& stmts, const std::function<void(const Expr&)>& action) {
+  Visitor{action}(stmts);
 }
 
 void visit_atoms(const Dim& dim, const std::function<void(const Atom&)>& action) {
@@ -182,9 +183,9 @@ Expr Rewriter::operator()(const Expr& x) {
   return exprs_[x->fingerprint] = rule_ && !folded ? rule_(rebuilt) : rebuilt;
 }
 
-Block Rewriter::operator()(const Block& block) {
-  Block result;
-  for (const Stmt& stmt : block) {
+Stmts Rewriter::operator()(const Stmts& stmts) {
+  Stmts result;
+  for (const Stmt& stmt : stmts) {
     Stmt& copy = result.emplace_back();
     copy.kind = stmt.kind;
     for (const auto& [target, value] : stmt.assignments)
@@ -194,6 +195,7 @@ Block Rewriter::operator()(const Block& block) {
     copy.begin = (*this)(stmt.begin);
     copy.end = (*this)(stmt.end);
     if (stmt.condition.defined()) copy.condition = (*this)(stmt.condition);
+    if (stmt.fetched.defined()) copy.fetched = (*this)(stmt.fetched);
     copy.body = (*this)(stmt.body);
   }
   return result;
@@ -245,6 +247,15 @@ void replace_roots(Graph& graph, const std::function<Tensor(const Tensor&)>& rep
 
 std::vector<Tensor> tensors_of(const Graph& graph) { return tensors_of(roots_of(graph)); }
 
+Uses count_uses(const Graph& graph) {
+  Uses uses;
+  for (const Tensor& root : roots_of(graph)) ++uses[root];
+  for (const Tensor& tensor : tensors_of(graph)) {
+    for (const Tensor& operand : tensor->operands) ++uses[operand];
+  }
+  return uses;
+}
+
 Tensor with_body(const Tensor& tensor, Expr body) {
   const auto& compute = std::get<Compute>(tensor->definition);
   if (body.same_as(compute.body)) return tensor;
@@ -275,19 +286,33 @@ Graph rewrite_graph(Graph graph,
   return graph;
 }
 
-Graph for_each_graph(Graph graph, const std::function<Graph(Graph)>& pass) {
-  graph = rewrite_graph(std::move(graph), [&](const Tensor&, const Tensor& tensor) {
-    if (tensor.as<Branch>() == nullptr && tensor.as<Loop>() == nullptr) return tensor;
-    Definition definition = tensor->definition;
-    if (auto* loop = std::get_if<Loop>(&definition)) {
-      loop->body = for_each_graph(std::move(loop->body), pass);
-    } else {
-      for (Graph& side : std::get<Branch>(definition).sides)
-        side = for_each_graph(std::move(side), pass);
-    }
-    return make_tensor(DType::none, {}, std::move(definition), tensor->operands, tensor->origin);
+Graph rewrite_bodies(Graph graph, const std::function<Expr(const Tensor&, const Compute&)>& rule) {
+  return rewrite_graph(std::move(graph), [&](const Tensor&, const Tensor& tensor) {
+    const auto* compute = tensor.as<Compute>();
+    return compute != nullptr ? with_body(tensor, rule(tensor, *compute)) : tensor;
   });
-  return pass(std::move(graph));
+}
+
+std::span<const Graph> graphs_in(const Tensor& tensor) {
+  if (const auto* loop = tensor.as<Loop>()) return {&loop->body, 1};
+  return tensor.as<Branch>() != nullptr ? tensor.as<Branch>()->sides : std::span<const Graph>();
+}
+
+Tensor with_graphs(const Tensor& tensor, const std::function<Graph(const Graph&)>& replacement) {
+  if (graphs_in(tensor).empty()) return tensor;
+  Definition definition = tensor->definition;
+  if (auto* loop = std::get_if<Loop>(&definition)) {
+    loop->body = replacement(loop->body);
+  } else {
+    for (Graph& side : std::get<Branch>(definition).sides) side = replacement(side);
+  }
+  return make_tensor(DType::none, {}, std::move(definition), tensor->operands, tensor->origin);
+}
+
+Graph for_each_graph(Graph graph, const std::function<Graph(Graph)>& pass) {
+  return pass(rewrite_graph(std::move(graph), [&](const Tensor&, const Tensor& tensor) {
+    return with_graphs(tensor, [&](const Graph& inner) { return for_each_graph(inner, pass); });
+  }));
 }
 
 }  // namespace kpack

@@ -8,9 +8,9 @@
 namespace kpack {
 
 /// Calls `action` once for each distinct subexpression, parents first, those inside Dims included.
-/// In a block, loop bounds count as expressions.
+/// Among statements, loop bounds count as expressions.
 void visit(const Expr& root, const std::function<void(const Expr&)>& action);
-void visit(const Block& block, const std::function<void(const Expr&)>& action);
+void visit(const Stmts& stmts, const std::function<void(const Expr&)>& action);
 
 /// Calls `action` for each atom of a Dim, and of the Dims inside those.
 void visit_atoms(const Dim& dim, const std::function<void(const Atom&)>& action);
@@ -41,7 +41,7 @@ class Rewriter {
   Dim operator()(const Dim& dim);
   Index operator()(const Index& dims);
   Expr operator()(const Expr& x);
-  Block operator()(const Block& block);
+  Stmts operator()(const Stmts& stmts);
 
  private:
   bool is_untouched(const VarSet& vars) const;
@@ -59,6 +59,13 @@ Node substitute(const Node& node, const Var& var, const Dim& value) {
   return Rewriter().replace(var, value)(node);
 }
 
+/// Those of `vars` that an Expr or a Dim mentions.
+template <typename Node>
+std::vector<Var> mentioned(std::vector<Var> vars, const Node& node) {
+  std::erase_if(vars, [&](const Var& var) { return !node.mentions(var); });
+  return vars;
+}
+
 /// Whether a part of a Compute's body mentions no variable of a reduction around it.
 bool is_outside_reductions(const Expr& part, const Compute& compute);
 
@@ -73,6 +80,10 @@ std::vector<Tensor> tensors_of(const Graph& graph);
 std::vector<Tensor> roots_of(const Graph& graph);
 void replace_roots(Graph& graph, const std::function<Tensor(const Tensor&)>& replacement);
 
+/// How many tensors read each tensor. Being a root counts as one more.
+using Uses = std::map<Tensor, int>;
+Uses count_uses(const Graph& graph);
+
 /// A Compute like `tensor`, with another body.
 Tensor with_body(const Tensor& tensor, Expr body);
 
@@ -82,6 +93,13 @@ Tensor with_operands(const Tensor& tensor, const std::function<Tensor(const Tens
 /// Rebuilds a graph operands first. `rule` sees each tensor as it was and with its new operands.
 Graph rewrite_graph(Graph graph,
                     const std::function<Tensor(const Tensor& old, const Tensor& now)>& rule);
+
+/// Gives each Compute the body that `rule` makes for it.
+Graph rewrite_bodies(Graph graph, const std::function<Expr(const Tensor&, const Compute&)>& rule);
+
+/// The sides of a Branch or the body of a Loop.
+std::span<const Graph> graphs_in(const Tensor& tensor);
+Tensor with_graphs(const Tensor& tensor, const std::function<Graph(const Graph&)>& replacement);
 
 /// Applies `pass` to the bodies of all branches and loops, innermost first, and then to `graph`.
 Graph for_each_graph(Graph graph, const std::function<Graph(Graph)>& pass);

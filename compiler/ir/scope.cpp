@@ -1,6 +1,7 @@
 #include "compiler/ir/scope.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/print.h"
@@ -38,8 +39,7 @@ class Resolver {
 
   /// A reduction over a shape is as short as a rank.
   Expr unroll(const Expr& reduction) {
-    Shape extents;
-    for (const Var& var : reduction->bound) extents.push_back(var.extent());
+    const Shape extents = extents_of(reduction->bound);
     const Dim count = volume(extents);
     if (!count.is_constant() || count.constant() > max_rank) return reduction;
     Expr result = identity_of(reduction->combiner, reduction.dtype());
@@ -67,7 +67,12 @@ Scope& Scope::current() {
   return *innermost;
 }
 
-std::string Scope::origin() { return innermost != nullptr ? innermost->origin_ : std::string(); }
+Origin Scope::origin() { return innermost != nullptr ? innermost->origin_ : Origin(); }
+
+void Scope::start_op(std::string label) {
+  static std::atomic<uint64_t> count = 0;
+  origin_ = {++count, std::move(label)};
+}
 
 void Scope::add(Guard guard) {
   if (guarded_.insert(guard.at_least_zero.fingerprint()).second)
@@ -107,7 +112,7 @@ void require(const Dim& at_least_zero, const std::string& message, const Dim& fi
   if (condition.is_value(0))
     throw Error("{}, but they are {} and {}", message, to_string(first), to_string(second));
   Scope::current().add(
-      {at_least_zero, fmt::format("{}: {}", Scope::origin(), message), first, second});
+      {at_least_zero, fmt::format("{}: {}", Scope::label(), message), first, second});
 }
 
 Dim require_equal(const Dim& a, const Dim& b, const std::string& message) {
@@ -125,7 +130,7 @@ Dim as_dim(const Expr& value, const Dim& low, const std::optional<Dim>& high,
   if (Dim dim = to_dim(resolved); !dim.reads_data()) return dim;
   const Var dim(Atom::Kind::late, what, low, high.value_or(Interval::infinity));
   Scope::current().add({dim, compute(DType::int64, {}, [&](const Index&) { return resolved; }),
-                        fmt::format("{}: {}", Scope::origin(), what)});
+                        fmt::format("{}: {}", Scope::label(), what)});
   return dim;
 }
 

@@ -15,9 +15,11 @@ class Scope {
 
   static Scope& current();
 
-  /// The op being lowered, such as `Conv "stem"`; empty outside any scope.
-  static std::string origin();
-  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  /// The op being lowered; empty outside any scope.
+  static Origin origin();
+  static std::string label() { return origin().text; }
+  void start_op(std::string label);
+  void resume_op(Origin origin) { origin_ = std::move(origin); }
 
   void add(Guard guard);
   void add(Report report) { graph_.reports.push_back(std::move(report)); }
@@ -34,7 +36,7 @@ class Scope {
  private:
   Scope* outer_;
   Tensor start_;  ///< Whatever is older was made outside.
-  std::string origin_;
+  Origin origin_;
   Graph graph_;
   FingerprintSet guarded_;
 };

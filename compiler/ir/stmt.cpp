@@ -10,7 +10,7 @@ Stmt write(std::vector<Assignment> assignments) {
   return stmt;
 }
 
-Block loop(const Dim& begin, const Dim& end, const std::function<Block(const Dim&)>& body,
+Stmts loop(const Dim& begin, const Dim& end, const std::function<Stmts(const Dim&)>& body,
            const std::optional<Dim>& most) {
   // Data may change under the loop, so bounds that read it prove nothing.
   const bool known = !begin.reads_data() && !end.reads_data();
@@ -24,21 +24,21 @@ Block loop(const Dim& begin, const Dim& end, const std::function<Block(const Dim
   stmt.begin = begin;
   stmt.end = end;
   stmt.body = body(stmt.var);
-  Block block;
-  if (!stmt.body.empty()) block.push_back(std::move(stmt));
-  return block;
+  Stmts stmts;
+  if (!stmt.body.empty()) stmts.push_back(std::move(stmt));
+  return stmts;
 }
 
-Block branch(const Expr& condition, Block body) {
+Stmts branch(const Expr& condition, Stmts body) {
   if (condition.is_value(1) || body.empty()) return body;
-  Block block;
-  if (condition.is_value(0)) return block;
-  block.push_back(repeat(condition, std::move(body)));
-  block.back().kind = Stmt::Kind::branch;
-  return block;
+  Stmts stmts;
+  if (condition.is_value(0)) return stmts;
+  stmts.push_back(repeat(condition, std::move(body)));
+  stmts.back().kind = Stmt::Kind::branch;
+  return stmts;
 }
 
-Stmt repeat(const Expr& condition, Block body) {
+Stmt repeat(const Expr& condition, Stmts body) {
   Stmt stmt;
   stmt.kind = Stmt::Kind::repeat;
   stmt.condition = condition;
@@ -47,11 +47,12 @@ Stmt repeat(const Expr& condition, Block body) {
 }
 
 Stmt prefetch(const Expr& load) {
-  Stmt stmt = repeat(load, {});
+  Stmt stmt;
   stmt.kind = Stmt::Kind::prefetch;
+  stmt.fetched = load;
   return stmt;
 }
 
-void append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
+void append(Stmts& stmts, Stmts more) { std::ranges::move(more, std::back_inserter(stmts)); }
 
 }  // namespace kpack

@@ -11,7 +11,7 @@ struct Assignment {
 };
 
 struct Stmt;
-using Block = std::vector<Stmt>;
+using Stmts = std::vector<Stmt>;
 
 struct Stmt {
   enum class Kind : uint8_t {
@@ -20,7 +20,7 @@ struct Stmt {
     loop,      ///< `body` for each `var` in [begin, end).
     branch,    ///< `body` if `condition`.
     repeat,    ///< `body` while `condition`.
-    prefetch,  ///< Starts to bring in what the load `condition` names. It need not be in range.
+    prefetch,  ///< Starts to bring in what the load `fetched` names. It need not be in range.
   };
 
   Kind kind = Kind::write;
@@ -31,19 +31,20 @@ struct Stmt {
   Dim begin;
   Dim end;
   Expr condition;
-  Block body;
+  Expr fetched;
+  Stmts body;
 };
 
 Stmt write(std::vector<Assignment> assignments);
 
 /// Runs `body` over [begin, end). A single pass needs no loop, and gets a plain index. `most` may
 /// state a tighter limit on the index than `end` shows.
-Block loop(const Dim& begin, const Dim& end, const std::function<Block(const Dim&)>& body,
+Stmts loop(const Dim& begin, const Dim& end, const std::function<Stmts(const Dim&)>& body,
            const std::optional<Dim>& most = std::nullopt);
-Block branch(const Expr& condition, Block body);
-Stmt repeat(const Expr& condition, Block body);
+Stmts branch(const Expr& condition, Stmts body);
+Stmt repeat(const Expr& condition, Stmts body);
 Stmt prefetch(const Expr& load);
 
-void append(Block& block, Block more);
+void append(Stmts& stmts, Stmts more);
 
 }  // namespace kpack

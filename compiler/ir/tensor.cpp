@@ -30,13 +30,6 @@ void find_dims(TensorNode& node) {
   }
 }
 
-std::vector<Var> variables_over(const Shape& shape) {
-  std::vector<Var> vars;
-  vars.reserve(shape.size());
-  for (const Dim& extent : shape) vars.push_back(Var::index(extent));
-  return vars;
-}
-
 }  // namespace
 
 Dim flatten(const Index& index, const Shape& shape) {
@@ -86,7 +79,7 @@ Expr Tensor::stored(const Index& index) const {
 }
 
 Tensor make_tensor(DType dtype, Shape shape, Definition definition, std::vector<Tensor> operands,
-                   std::string origin) {
+                   Origin origin) {
   static std::atomic<uint64_t> count = 0;
   if (std::ssize(shape) > max_rank)
     throw Error("rank {} is past the limit of {}", shape.size(), max_rank);
@@ -102,16 +95,14 @@ Tensor make_tensor(DType dtype, Shape shape, Definition definition, std::vector<
   node.shape = std::move(shape);
   node.definition = std::move(definition);
   node.operands = std::move(operands);
-  node.origin = origin.empty() ? Scope::origin() : std::move(origin);
+  node.origin = origin.text.empty() ? Scope::origin() : std::move(origin);
   node.id = ++count;
   find_dims(node);
   node.reads_input =
-      std::holds_alternative<Placeholder>(node.definition) ||
-      std::holds_alternative<Local>(node.definition) ||
-      std::holds_alternative<Scratch>(node.definition) ||
-      std::holds_alternative<Branch>(node.definition) ||
-      std::holds_alternative<Loop>(node.definition) ||
-      std::holds_alternative<Foreign>(node.definition) ||
+      !(std::holds_alternative<Array>(node.definition) ||
+        std::holds_alternative<Compute>(node.definition) ||
+        std::holds_alternative<Procedure>(node.definition) ||
+        std::holds_alternative<Result>(node.definition)) ||
       std::ranges::any_of(node.operands, [](const Tensor& t) { return t->reads_input; });
   node.is_constant =
       !node.reads_input && node.dims.empty() &&
@@ -119,8 +110,8 @@ Tensor make_tensor(DType dtype, Shape shape, Definition definition, std::vector<
   return Tensor(std::make_shared<const TensorNode>(std::move(node)));
 }
 
-Tensor placeholder(DType dtype, Shape shape, std::string name) {
-  return make_tensor(dtype, std::move(shape), Placeholder{}, {}, std::move(name));
+Tensor placeholder(DType dtype, Shape shape, const std::string& input_name) {
+  return make_tensor(dtype, std::move(shape), Placeholder{input_name}, {}, {0, input_name});
 }
 
 Tensor constant(const Array& values) {
@@ -135,6 +126,10 @@ Tensor compute(DType dtype, const Shape& shape, const std::function<Expr(const I
   std::vector<Var> axes = variables_over(shape);
   Expr body = volume(shape) == 0 ? Expr(0) : element({axes.begin(), axes.end()});
   return make_tensor(dtype, shape, Compute{std::move(axes), cast(dtype, body)});
+}
+
+Tensor compute_over(const std::vector<Var>& axes, const Expr& body, Origin origin) {
+  return make_tensor(body.dtype(), extents_of(axes), Compute{axes, body}, {}, std::move(origin));
 }
 
 Expr reduce_over(Op combiner, const Shape& extents,

@@ -8,6 +8,7 @@
 
 namespace kpack {
 
+struct Kernel;
 struct PrebuiltKernel;
 namespace schema {
 struct OpT;
@@ -71,6 +72,7 @@ class Tensor {
     return shape().at(static_cast<size_t>(axis < 0 ? axis + rank() : axis));
   }
   Dim size() const { return volume(shape()); }
+  Dim bytes() const { return size() * size_of(dtype()); }
 
   /// Its definition, if that is a `Kind`.
   template <typename Kind>
@@ -88,6 +90,14 @@ class Tensor {
 
  private:
   std::shared_ptr<const TensorNode> node_;
+};
+
+/// The op of the model that a tensor came from.
+struct Origin {
+  uint64_t op = 0;   ///< Each op has a number of its own.
+  std::string text;  ///< For people alone: `Conv "stem"`.
+
+  Origin noting(const std::string& note) const { return {op, text + ' ' + note}; }
 };
 
 /// A condition on dims that is checked when they are known.
@@ -108,7 +118,7 @@ struct Report {
 /// Keeps an op's result, and runs the op's kernels on one stream.
 struct Pin {
   Tensor result;
-  std::string origin;
+  uint64_t op;
   size_t stream;
 };
 
@@ -122,7 +132,9 @@ struct Graph {
 };
 
 /// Memory that something else fills.
-struct Placeholder {};
+struct Placeholder {
+  std::string input_name = {};  ///< If it is an input of an entry.
+};
 
 /// A scalar or vector register. A vector is indexed by its lane variable.
 struct Local {};
@@ -135,13 +147,13 @@ struct Compute {
   Expr body;
 };
 
-// The next four have several results and no value of their own; a Result picks one.
+// The next five have several results and no value of their own; a Result picks one.
 
 /// Sequential code. Its operands give a value to each of `inputs`, then to the first `outputs`.
 struct Procedure {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  Block body;
+  Stmts body;
 };
 
 /// Runs `sides[0]` if `condition` is not 0, else `sides[1]`. Both take all the operands.
@@ -167,19 +179,26 @@ struct Foreign {
   std::vector<Tensor> outputs;
 };
 
+/// A run of a kernel, which `form_kernels` puts in place of Computes and Procedures. Its operands
+/// are as a Procedure's.
+struct Launch {
+  std::shared_ptr<const Kernel> kernel;
+  std::vector<size_t> overwritable;  ///< The inputs whose memory the first output could take.
+};
+
 struct Result {
   size_t index;
 };
 
 using Definition = std::variant<Placeholder, Local, Scratch, Array, Compute, Procedure, Branch,
-                                Loop, Foreign, Result>;
+                                Loop, Foreign, Launch, Result>;
 
 struct TensorNode {
   DType dtype = DType::none;
   Shape shape;
   Definition definition;
   std::vector<Tensor> operands;
-  std::string origin;  ///< The op that it came from, for people.
+  Origin origin;
 
   uint64_t id = 0;
   VarSet dims;               ///< The symbolic dims that it needs.
@@ -197,14 +216,17 @@ const Kind* Tensor::as() const {
 
 /// A Compute finds its own operands. An empty origin means the op now being lowered.
 Tensor make_tensor(DType dtype, Shape shape, Definition definition,
-                   std::vector<Tensor> operands = {}, std::string origin = {});
+                   std::vector<Tensor> operands = {}, Origin origin = {});
 
-Tensor placeholder(DType dtype, Shape shape, std::string name = {});
+Tensor placeholder(DType dtype, Shape shape, const std::string& input_name = {});
 Tensor constant(const Array& values);
 Tensor local(DType dtype, int lanes = 1);
 
 /// `element` gives the value at an index; it is cast to `dtype`.
 Tensor compute(DType dtype, const Shape& shape, const std::function<Expr(const Index&)>& element);
+
+/// `body` at every point of `axes`.
+Tensor compute_over(const std::vector<Var>& axes, const Expr& body, Origin origin = {});
 
 /// Combines `element` over every index of `extents`.
 Expr reduce_over(Op combiner, const Shape& extents,

@@ -66,9 +66,9 @@ class Environment : public Surroundings {
   }
 
   Tensors lower(const ModelGraph& subgraph, const Tensors& inputs) override {
-    const std::string origin = Scope::origin();
+    const Origin origin = Scope::origin();
     Tensors outputs = Environment(subgraph, context_, this).run(inputs);
-    Scope::current().set_origin(origin);
+    Scope::current().resume_op(origin);
     return outputs;
   }
 
@@ -127,7 +127,7 @@ class Environment : public Surroundings {
 
   void lower(const Node& node) {
     within(node.label, [&] {
-      Scope::current().set_origin(node.label);
+      Scope::current().start_op(node.label);
       Tensors inputs;
       for (const std::string& name : node.inputs) inputs.push_back(value_of(name));
       while (!inputs.empty() && !inputs.back()) inputs.pop_back();
@@ -147,7 +147,7 @@ class Environment : public Surroundings {
           throw Error("it has {} outputs, but {} are listed", results.size(), node.outputs.size());
         values_[node.outputs[i]] = results[i];
         if (node.binding.stream)
-          Scope::current().add(Pin{results[i], node.label, *node.binding.stream});
+          Scope::current().add(Pin{results[i], Scope::origin().op, *node.binding.stream});
       }
     });
   }

@@ -28,8 +28,8 @@ Item only(const std::vector<Item>& items, const std::string& name) {
 std::string advice_for(const Tensors& tensors) {
   std::string flags;
   for (const Tensor& source : tensors_of(tensors)) {
-    if (source.as<Placeholder>() != nullptr && !source->origin.empty())
-      flags += fmt::format(" --const {}=FILE", source->origin);
+    if (const auto* input = source.as<Placeholder>(); input && !input->input_name.empty())
+      flags += fmt::format(" --const {}=FILE", input->input_name);
   }
   return flags.empty() ? "\n  fix the dims that it depends on with --dim"
                        : "\n  make it a constant with" + flags;

@@ -138,7 +138,7 @@ class LoopBuilder {
     ends_early_ = !proceed.is_value(1) || !trip.proceed.is_value(1);
     if (ends_early_) {
       loop_.proceed = proceed_;
-      scope.add({proceed_, scalar(trip.proceed), Scope::origin()});
+      scope.add({proceed_, scalar(trip.proceed), Scope::label()});
       inputs.push_back(placeholder(DType::int64, {}));
       outputs.push_back(scalar(Expr(loop_.counter + 1)));
     }
@@ -163,7 +163,7 @@ class LoopBuilder {
       return operands;
     }
     if (ends_early_) {
-      Scope::current().add({proceed_, scalar(proceed), Scope::origin()});
+      Scope::current().add({proceed_, scalar(proceed), Scope::label()});
       operands.push_back(scalar(0));
     }
     operands.insert(operands.end(), captured_.begin(), captured_.end());

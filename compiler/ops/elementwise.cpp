@@ -91,7 +91,7 @@ Results dropout(const Call& op) {
       op.scalar(2) && (op.has(1) ? op.scalar(1) > 0 : literal(DType::boolean, 1));
   const std::string message = "training mode is random, and is not supported";
   if (is_random.is_value(1)) throw Error("{}", message);
-  const Expr allowed = check(!is_random, Scope::origin() + ": " + message);
+  const Expr allowed = check(!is_random, Scope::label() + ": " + message);
   return {map(op[0], [&](const Expr& x) { return select(allowed, x, 0); }),
           fill(DType::boolean, op[0].shape(), allowed)};
 }

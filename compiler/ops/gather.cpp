@@ -24,7 +24,7 @@ std::pair<Dim, Expr> wrap_or_fail(const Expr& index, const Dim& extent) {
 std::pair<Dim, Expr> zeros_past_the_end(const Expr& index, const Dim& extent) {
   const Expr wide = cast(DType::int64, index);
   return {usable(wide, extent),
-          check(wide >= 0, Scope::origin() + ": an index is negative") && wide < Expr(extent)};
+          check(wide >= 0, Scope::label() + ": an index is negative") && wide < Expr(extent)};
 }
 
 /// out[outer..., picked..., inner...] = data[outer..., indices[batch..., picked...], inner...]
@@ -97,7 +97,7 @@ Tensor gather_nd(const Call& op) {
 CheckedIndex::CheckedIndex(const Expr& index, const Dim& extent, bool wraps) {
   Expr wide = cast(DType::int64, index);
   if (wraps) wide = select(wide < 0, wide + Expr(extent), wide);
-  valid = check(wide >= 0 && wide < Expr(extent), Scope::origin() + ": an index is out of range");
+  valid = check(wide >= 0 && wide < Expr(extent), Scope::label() + ": an index is out of range");
   position = usable(wide, extent);
 }
 

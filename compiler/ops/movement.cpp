@@ -19,7 +19,7 @@ Exprs per_axis(const Exprs& values, const Exprs& axes, int64_t rank, int64_t fal
     const Expr axis = axes.empty() ? Expr(Dim(static_cast<int64_t>(i))) : axes[i];
     if (axis.is(Op::literal)) normalise_axis(axis->value.integer, rank);
     const Expr valid =
-        check(axis >= -rank && axis < rank, Scope::origin() + ": an axis is out of range");
+        check(axis >= -rank && axis < rank, Scope::label() + ": an axis is out of range");
     for (int64_t a = 0; a < rank; ++a)
       at(result, a) =
           select(valid && (equal(axis, a) || equal(axis, a - rank)), values[i], at(result, a));
@@ -52,7 +52,7 @@ Tensor onnx_slice(const Call& op) {
     const Expr end = slice_end(at(ends, axis), extent, -back, Expr(extent) - back);
     const Expr length =
         (max(select(step < 0, start - end, end - start), 0) + abs(step) - 1) / abs(step);
-    const Expr valid = check(!equal(step, 0), Scope::origin() + ": a step is 0");
+    const Expr valid = check(!equal(step, 0), Scope::label() + ": a step is 0");
     x = slice(x, axis, to_dim(start), op.output_dim(select(valid, length, 0), axis, extent),
               to_dim(step));
   }

@@ -162,7 +162,7 @@ Tensor for_axis(const Call& op, size_t input, const Integers& candidates,
           value.defined()
               ? when(is_it, tensor.stored(i), value)
               : when(check(is_it,
-                           Scope::origin() +
+                           Scope::label() +
                                ": the axis is out of range, or does not give the declared shape"),
                      tensor.stored(i), 0);
     }

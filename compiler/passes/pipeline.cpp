@@ -1,6 +1,8 @@
 #include "compiler/passes/pipeline.h"
 
+#include "compiler/ir/print.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/verify.h"
 #include "compiler/passes/graph/choose_layouts.h"
 #include "compiler/passes/graph/fold_constants.h"
 #include "compiler/passes/graph/fold_scales.h"
@@ -8,36 +10,114 @@
 #include "compiler/passes/graph/narrow_products.h"
 #include "compiler/passes/graph/quicken_softmax.h"
 #include "compiler/passes/graph/spread_operands.h"
-#include "compiler/passes/graph/stage_transposes.h"
+#include "compiler/passes/graph/transpose_edges.h"
 #include "compiler/passes/graph/use_winograd.h"
+#include "compiler/passes/loops/form_kernels.h"
 #include "compiler/passes/plan/assign_streams.h"
-#include "compiler/passes/plan/describe_variant.h"
-#include "compiler/passes/plan/sequence.h"
+#include "compiler/passes/plan/inline_loops.h"
+#include "compiler/passes/plan/order_tasks.h"
+#include "compiler/passes/plan/overwrite_operands.h"
 #include "packer/support/error.h"
 
 namespace kpack {
+namespace {
 
-schema::VariantT compile_entry(const Entry& entry, const PassOptions& options, const Pools& pools) {
-  const Target& target = pools.code.target();
-  const auto optimise = [&](Graph graph) {
-    graph = narrow_products(std::move(graph), target);
-    if (!options.avoids_winograd && !target.is_microcontroller)
-      graph = use_winograd(std::move(graph), target);
-    graph = fold_constants(std::move(graph));
-    graph = fuse(std::move(graph), options.streams > 1);
-    graph = fold_scales(std::move(graph));
-    graph = quicken_softmax(std::move(graph));
-    graph = choose_layouts(std::move(graph));
-    if (target.is_microcontroller) return graph;  // The rest spend memory on speed.
-    graph = stage_transposes(std::move(graph), target);
-    graph = spread_operands(std::move(graph));
-    return graph;
+using State = Compilation;
+
+enum class Form : uint8_t { graph, chains, schedules, plan, variant };
+
+struct Pass {
+  std::string_view name;
+  Form changes;
+  std::function<void(State&)> run;
+  bool (*applies)(const State&) = [](const State&) { return true; };
+};
+
+/// A pass over the entry's graph and every graph inside it, which may take the target too.
+template <typename... Extra>
+auto on_graphs(Graph (*pass)(Graph, Extra...)) {
+  return [pass](State& s) {
+    s.entry.graph = for_each_graph(std::move(s.entry.graph), [&](Graph graph) {
+      return pass(std::move(graph), static_cast<Extra>(s.target)...);
+    });
   };
-  return within(entry.name, [&] {
-    Plan plan = sequence(for_each_graph(entry.graph, optimise), target, options.streams > 1);
-    plan = assign_streams(std::move(plan), options.streams);
-    return describe_variant(entry, std::move(plan), pools, options.max_arena);
-  });
+}
+
+bool keeps_branches(const State& s) { return s.options.streams > 1; }
+bool has_memory_to_spare(const State& s) { return !s.target.has_little_memory; }
+
+const std::vector<Pass>& passes() {
+  using enum Form;
+  // clang-format off
+  static const std::vector<Pass> all = {
+    {"lower", graph, [](State&) {}},  // The graph as the ops define it.
+    {"narrow_products", graph, on_graphs(narrow_products)},
+    {"use_winograd", graph, on_graphs(use_winograd),
+        [](const State& s) { return has_memory_to_spare(s) && !s.options.avoids_winograd; }},
+    {"fold_constants", graph, on_graphs(fold_constants)},
+    {"fuse", graph, [](State& s) {
+        const auto each = [&](Graph g) { return fuse(std::move(g), keeps_branches(s)); };
+        s.entry.graph = for_each_graph(std::move(s.entry.graph), each); }},
+    {"fold_scales", graph, on_graphs(fold_scales)},
+    {"quicken_softmax", graph, on_graphs(quicken_softmax)},
+    {"choose_layouts", graph, on_graphs(choose_layouts)},
+    {"transpose_edges", graph, on_graphs(transpose_edges), has_memory_to_spare},
+    {"spread_operands", graph, on_graphs(spread_operands), has_memory_to_spare},
+
+    {"find_chains", chains,
+        [](State& s) { s.chains = find_chains(s.entry.graph, keeps_branches(s), s.target); },
+        [](const State& s) { return s.target.has_cache(); }},
+    {"schedule_kernels", schedules,
+        [](State& s) { s.schedules = schedule_kernels(s.entry.graph, s.chains, s.target); }},
+    {"form_kernels", graph,
+        [](State& s) { s.entry.graph = form_kernels(s.entry.graph, s.schedules, s.target); }},
+
+    {"order_tasks", plan, [](State& s) { s.plan = order_tasks(s.entry.graph, s.target); }},
+    {"overwrite_operands", plan, [](State& s) { s.plan = overwrite_operands(std::move(s.plan)); }},
+    {"inline_loops", plan, [](State& s) { s.plan = inline_loops(std::move(s.plan), s.target); },
+        [](const State& s) { return !s.target.wants_small_code && s.target.soc.empty(); }},
+    {"assign_streams", plan,
+        [](State& s) { s.plan = assign_streams(std::move(s.plan), s.options.streams); }},
+    {"describe_variant", variant, [](State& s) {
+        s.variant = describe_variant(s.entry, std::move(s.plan), s.pools, s.options.max_arena); }},
+  };
+  // clang-format on
+  return all;
+}
+
+void run(const Pass& pass, State& state) {
+  if (!pass.applies(state)) return;
+  within(state.entry.name, [&] { pass.run(state); });
+  if (const auto fault = pass.changes == Form::graph ? find_fault(state.entry.graph) : std::nullopt)
+    throw std::logic_error(fmt::format("after {}: {}", pass.name, *fault));
+}
+
+}  // namespace
+
+void run_passes(Compilation& compilation) {
+  for (const Pass& pass : passes()) run(pass, compilation);
+}
+
+std::vector<std::string_view> printable_passes() {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : passes()) {
+    if (pass.changes != Form::variant) names.push_back(pass.name);
+  }
+  return names;
+}
+
+std::string print_after(std::string_view name, Compilation& compilation) {
+  for (const Pass& pass : passes()) {
+    run(pass, compilation);
+    if (pass.name != name) continue;
+    switch (pass.changes) {
+      case Form::chains: return to_string(compilation.chains);
+      case Form::schedules: return to_string(compilation.schedules);
+      case Form::plan: return to_string(compilation.plan);
+      default: return to_string(compilation.entry.graph);
+    }
+  }
+  throw Error("there is no pass \"{}\"", name);
 }
 
 }  // namespace kpack

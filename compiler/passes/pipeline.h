@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/passes/chains/schedule_kernels.h"
 #include "compiler/passes/plan/describe_variant.h"
 
 namespace kpack {
@@ -10,6 +11,25 @@ struct PassOptions {
   std::optional<int64_t> max_arena;
 };
 
-schema::VariantT compile_entry(const Entry& entry, const PassOptions& options, const Pools& pools);
+/// One entry on its way through the passes, for one target. Each pass changes one of its forms.
+struct Compilation {
+  Entry entry;
+  const Target& target;
+  const PassOptions& options;
+  Pools pools;
+
+  Chains chains = {};
+  Schedules schedules = {};
+  Plan plan = {};
+  UnlinkedVariant variant = {};
+};
+
+void run_passes(Compilation& compilation);
+
+/// The passes whose results can be printed, in order.
+std::vector<std::string_view> printable_passes();
+
+/// Runs the passes as far as one of those, and gives the form that it changed as text.
+std::string print_after(std::string_view pass, Compilation& compilation);
 
 }  // namespace kpack

@@ -1,9 +1,38 @@
-#include "compiler/targets/arm.h"
-
-#include "compiler/codegen/cpu/arm_instructions.h"
+#include "compiler/targets/families.h"
 
 namespace kpack {
 namespace {
+
+using Instruction = DotProduct::Instruction;
+
+void use_dsp(Target& target) {
+  target.dot = {.instruction = Instruction::smlad,
+                .depths = {4},
+                .input_types = {DType::int8, DType::uint8},
+                .registers = 10,
+                .operand_registers = 2};
+  target.fixed_point = FixedPoint::dsp;
+}
+
+/// Only even registers take sums, which leaves room for one vector's lanes.
+void use_helium(Target& target) {
+  target.dot = {.instruction = Instruction::vmladava,
+                .depths = {16, 8},
+                .input_types = {DType::int8},
+                .registers = 1,
+                .operand_registers = 0,
+                .has_scalar_sums = true};
+  target.fixed_point = FixedPoint::helium;
+}
+
+void use_neon(Target& target, bool has_dot_product) {
+  target.dot = {.instruction = has_dot_product ? Instruction::sdot : Instruction::smull,
+                .depths = {has_dot_product ? 4 : 2},
+                .input_types = {DType::int8},
+                .registers = target.tile_registers - 3,
+                .per_cycle = has_dot_product ? 2.0 : 1.0};
+  target.fixed_point = FixedPoint::neon;
+}
 
 Target cortex_m(const std::string& core, const std::string& architecture, uint64_t features,
                 const std::string& summary) {
@@ -17,7 +46,7 @@ Target cortex_m(const std::string& core, const std::string& architecture, uint64
   target.triple = architecture + "-unknown-none-elf";
   target.llvm_abi = "aapcs";
   target.llvm_features = "+reserve-r9";  // Some firmware keeps its data's address there.
-  target.vector_registers = 9;
+  target.tile_registers = 9;
   if ((features & KPACK_FEATURE_ARM_FP) != 0) target.float_registers = 22;
   if ((features & KPACK_FEATURE_ARM_DSP) != 0) use_dsp(target);
   return target;
@@ -41,7 +70,7 @@ std::vector<Target> arm_targets() {
   constexpr uint64_t any_fp =
       KPACK_FEATURE_ARM_FP | KPACK_FEATURE_ARM_FP_V5 | KPACK_FEATURE_ARM_FP64;
   Target m0 = cortex_m("m0plus", "thumbv6m", 0, "Armv6-M, with soft float");
-  m0.vector_registers = 5;
+  m0.tile_registers = 5;
   const Target m4 = cortex_m("m4", "thumbv7em", v7em, "Armv7E-M with a single-precision FPU");
   const Target m7 =
       cortex_m("m7", "thumbv7em", v7em | any_fp, "Armv7E-M with a double-precision FPU");
@@ -51,7 +80,7 @@ std::vector<Target> arm_targets() {
   Target m55 = cortex_m("m55", "thumbv8.1m.main", m33.features | any_fp | KPACK_FEATURE_ARM_HELIUM,
                         "Armv8.1-M with Helium and a double-precision FPU");
   m55.vector_bytes = 16;
-  m55.vector_registers = 8;
+  m55.tile_registers = 8;
   m55.float_registers = 0;  // They are parts of the vectors.
   m55.has_fma = true;
   use_helium(m55);
@@ -62,7 +91,7 @@ std::vector<Target> arm_targets() {
   a64.architecture = KPACK_AARCH64;
   a64.triple = "aarch64-unknown-none-elf";
   a64.llvm_features = "+neon,+reserve-x18";  // Some systems own that register.
-  a64.vector_registers = 32;
+  a64.tile_registers = 32;
   a64.has_fma = true;
   a64.converts_float16 = true;
   use_neon(a64, false);

@@ -1,27 +1,7 @@
-#include "compiler/targets/riscv.h"
-
-#include <llvm/IR/IntrinsicsRISCV.h>
-
-#include "compiler/codegen/cpu/instructions.h"
+#include "compiler/targets/families.h"
 
 namespace kpack {
 namespace {
-
-/// VSMUL and VSSRA, rounding ties up. They take only scalable vectors.
-llvm::Value* vector_fixed_point(llvm::IRBuilderBase& ir, Op op, llvm::Value* a, llvm::Value* b) {
-  if (a->getType() != vector_of(ir, 16, 32)) return nullptr;
-  llvm::Type* group = llvm::ScalableVectorType::get(ir.getInt32Ty(), 8);
-  llvm::Value* unused = llvm::PoisonValue::get(group);
-  llvm::Value* zero = ir.getInt64(0);
-  const auto scalable = [&](llvm::Value* x) {
-    return ir.CreateIntrinsic(group, llvm::Intrinsic::vector_insert, {unused, x, zero});
-  };
-  const bool multiplies = op == Op::multiply_fraction;
-  llvm::Value* result = ir.CreateIntrinsic(
-      group, multiplies ? llvm::Intrinsic::riscv_vsmul : llvm::Intrinsic::riscv_vssra,
-      {unused, scalable(a), scalable(multiplies ? b : ir.CreateNeg(b)), zero, ir.getInt64(16)});
-  return ir.CreateIntrinsic(a->getType(), llvm::Intrinsic::vector_extract, {result, zero});
-}
 
 /// A vector is a group of four registers, of which it uses 128 bits' worth each.
 Target rv64gcv() {
@@ -36,11 +16,11 @@ Target rv64gcv() {
   target.llvm_abi = "lp64d";
   target.vector_bytes = 64;
   // Masks take one group, but a multiply-add needs none to broadcast its scalar.
-  target.vector_registers = 8;
+  target.tile_registers = 8;
   target.accumulators_in_flight = 2;
   target.has_fma = true;
   target.has_lane_masks = true;
-  target.emit_fixed_point = vector_fixed_point;
+  target.fixed_point = FixedPoint::riscv_vector;
   return target;
 }
 
@@ -57,7 +37,7 @@ std::vector<Target> riscv_targets() {
   imac.llvm_cpu = "generic-rv32";
   imac.llvm_features = "+m,+a,+c,-relax";
   imac.llvm_abi = "ilp32";
-  imac.vector_registers = 20;
+  imac.tile_registers = 20;
 
   Target imafc = imac;
   imafc.name = "rv32imafc";

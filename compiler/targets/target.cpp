@@ -2,16 +2,18 @@
 
 #include <algorithm>
 
-#include "compiler/targets/arm.h"
-#include "compiler/targets/riscv.h"
-#include "compiler/targets/x86.h"
+#include "compiler/targets/families.h"
 
 namespace kpack {
 
 Target microcontroller() {
   Target target;
   target.pointer_bits = 32;
-  target.is_microcontroller = true;
+  target.has_one_core = target.has_little_memory = true;
+  target.issues_in_order = target.wants_small_code = true;
+  target.l1_bytes = target.l2_bytes = 0;
+  target.cache_bytes_per_cycle = target.memory_bytes_per_cycle = 4;
+  target.multiply_adds_per_cycle = target.vector_loads_per_cycle = 1;
   target.vector_bytes = 0;
   target.accumulators_in_flight = 1;
   target.call_stack_bytes = 0;

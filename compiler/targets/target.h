@@ -1,39 +1,32 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "compiler/ir/scalar.h"
-
-namespace llvm {
-class IRBuilderBase;
-class Value;
-}  // namespace llvm
+#include "compiler/ir/dtype.h"
 
 namespace kpack {
 
 inline constexpr int cache_line = 64;
 
-struct DotOperands {
-  llvm::Value* sums;     ///< A whole vector of int32.
-  llvm::Value* inputs;   ///< The address of `depth` elements, which all lanes share.
-  llvm::Value* weights;  ///< The address of `depth` elements for each lane in turn.
-  DType input_type;
-  DType weight_type;  ///< int8; or int16, if the inputs are.
-  unsigned depth;
-};
-
 /// An instruction that adds several products of narrow integers to a sum.
-struct Dot {
+struct DotProduct {
+  enum class Instruction : uint8_t { plain, vpmaddwd, vpdpbusd, smlad, vmladava, smull, sdot };
+
+  Instruction instruction = Instruction::plain;  ///< `plain` spells it out in other arithmetic.
   std::vector<int> depths;         ///< How many it can add, most first. Empty if there is none.
   std::vector<DType> input_types;  ///< What it can multiply by int8 weights, best first.
   int registers = 0;               ///< For a tile's sums and operands.
   int operand_registers = 1;       ///< How many of them one operand takes.
   bool has_scalar_sums = false;    ///< Each lane's sum is in a general register.
-  llvm::Value* (*emit)(llvm::IRBuilderBase& ir, const DotOperands& operands) = nullptr;
+  double per_cycle = 1;            ///< With the addition that it may need.
 };
+
+/// Whose instructions do `multiply_fraction` and `scale_down`.
+enum class FixedPoint : uint8_t { plain, x86, dsp, helium, neon, riscv_vector };
 
 /// All that the compiler knows about a processor. Nothing else may depend on a target's name.
 struct Target {
@@ -53,35 +46,38 @@ struct Target {
   std::string llvm_abi;
 
   int pointer_bits = 64;
-  /// It has one core and little memory: a kernel is one block, and no operand is copied for speed.
-  bool is_microcontroller = false;
+  bool has_one_core = false;
+  bool has_little_memory = false;  ///< No operand is copied, and no weight enlarged, for speed.
+  bool issues_in_order = false;    ///< One instruction at a time, so each of them costs a cycle.
+  bool wants_small_code = false;
 
-  int vector_bytes = 16;  ///< 0 if it has no vectors. A tile is then made of scalars.
-  int vector_registers = 16;
+  int vector_bytes = 16;    ///< 0 if it has no vectors. A tile is then made of scalars.
+  int tile_registers = 16;  ///< For a tile's sums and operands: vector ones, or else general ones.
   int float_registers = 0;  ///< For a tile of scalar float32, if it has an FPU of its own.
   bool has_fma = false;
   bool has_lane_masks = false;    ///< Masked loads and stores cost no more than plain ones.
   bool can_bypass_cache = false;  ///< It can store a line without reading it first.
   bool converts_float16 = false;
 
-  Dot dot;
-  /// Emits `multiply_fraction` or `scale_down`, or gives null to have it done in plain arithmetic.
-  llvm::Value* (*emit_fixed_point)(llvm::IRBuilderBase& ir, Op op, llvm::Value* a,
-                                   llvm::Value* b) = nullptr;
+  DotProduct dot;
+  FixedPoint fixed_point = FixedPoint::plain;
 
+  // For the cost model: the least that processors of this kind are likely to have.
+  int multiply_adds_per_cycle = 2;  ///< Of whole vectors. Other arithmetic goes at the same rate.
+  int vector_loads_per_cycle = 2;
   /// Independent sums needed to keep the multiply-add units busy: their number times their latency.
   int accumulators_in_flight = 8;
-  /// The least that processors of this kind are likely to have.
-  int vector_loads_per_cycle = 2;
-  int64_t l1_bytes = 32 << 10;
+  int64_t l1_bytes = 32 << 10;  ///< 0 if it has no cache.
   int64_t l2_bytes = 512 << 10;
+  int cache_bytes_per_cycle = 20;  ///< For tensors that one kernel leaves for the next.
+  int memory_bytes_per_cycle = 5;  ///< For weights, which a large model's run pushes out.
 
   /// Stack that a call takes beyond the frame that LLVM reports: return address and realignment.
   int call_stack_bytes = cache_line;
-};
 
-/// What the descriptions of 32-bit microcontrollers start from.
-Target microcontroller();
+  bool has_cache() const { return l1_bytes > 0; }
+  int lanes(int element_bytes = 4) const { return std::max(vector_bytes / element_bytes, 1); }
+};
 
 const std::vector<Target>& all_targets();
 

@@ -1,15 +1,23 @@
-#include "compiler/targets/x86.h"
+#include "compiler/targets/families.h"
 
 #include <llvm/ADT/StringMap.h>
 #include <llvm/TargetParser/Host.h>
 
 #include <algorithm>
 
-#include "compiler/codegen/cpu/x86_instructions.h"
-
 namespace kpack {
 
 namespace {
+
+void use_x86_integers(Target& target, bool has_vnni) {
+  using enum DotProduct::Instruction;
+  target.dot = {.instruction = has_vnni ? vpdpbusd : vpmaddwd,
+                .depths = {has_vnni ? 4 : 2},
+                .input_types = {has_vnni ? DType::uint8 : DType::int16},
+                .registers = target.tile_registers - (has_vnni ? 0 : 2),
+                .per_cycle = has_vnni ? 2 : 1.5};
+  target.fixed_point = FixedPoint::x86;
+}
 
 Target with_vnni(Target target, uint64_t feature, const std::string& llvm_feature) {
   target.name += "+vnni";
@@ -47,7 +55,7 @@ std::vector<Target> x86_targets() {
   v4.summary = "x86-64 with AVX-512";
   v4.features |= KPACK_FEATURE_X86_V4;
   v4.vector_bytes = 64;
-  v4.vector_registers = 30;  // Of 32. Given a tile that needs them all, LLVM may spill it whole.
+  v4.tile_registers = 30;  // Of 32. Given a tile that needs them all, LLVM may spill it whole.
   v4.has_lane_masks = true;
   v4.vector_loads_per_cycle = 1;
   v4.l2_bytes = 1 << 20;

@@ -1,5 +1,4 @@
-#include "compiler/codegen/cpu/arm_instructions.h"
-
+// The integer instructions of Arm's three kinds of SIMD that LLVM does not find by itself.
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsARM.h>
@@ -7,7 +6,6 @@
 #include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack {
-namespace {
 
 using llvm::IRBuilderBase;
 using llvm::Value;
@@ -92,36 +90,6 @@ Value* neon_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
                             op == Op::multiply_fraction ? Intrinsic::aarch64_neon_sqrdmulh
                                                         : Intrinsic::aarch64_neon_srshl,
                             {a, b});
-}
-
-}  // namespace
-
-void use_dsp(Target& target) {
-  target.dot = {.depths = {4},
-                .input_types = {DType::int8, DType::uint8},
-                .registers = 10,
-                .operand_registers = 2,
-                .emit = dsp_dot};
-  target.emit_fixed_point = dsp_fixed_point;
-}
-
-/// Only even registers take sums, which leaves room for one vector's lanes.
-void use_helium(Target& target) {
-  target.dot = {.depths = {16, 8},
-                .input_types = {DType::int8},
-                .registers = 1,
-                .operand_registers = 0,
-                .has_scalar_sums = true,
-                .emit = helium_dot};
-  target.emit_fixed_point = helium_fixed_point;
-}
-
-void use_neon(Target& target, bool has_dot_product) {
-  target.dot = {.depths = {has_dot_product ? 4 : 2},
-                .input_types = {DType::int8},
-                .registers = target.vector_registers - 3,
-                .emit = has_dot_product ? neon_sdot : neon_dot};
-  target.emit_fixed_point = neon_fixed_point;
 }
 
 }  // namespace kpack

@@ -132,7 +132,8 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error(text.str().str());
   optimise(module, *machine);
-  if (!target.is_microcontroller) hide_invariants(*module.getFunction(symbol));
+  // Each value that it hides takes a register of its own, and an instruction to set that.
+  if (!target.wants_small_code) hide_invariants(*module.getFunction(symbol));
   if (form == CodeForm::llvm_ir) {
     module.print(stream, nullptr);
     code.bytes = text.str();

@@ -14,8 +14,8 @@ class BodyEmitter {
  public:
   BodyEmitter(llvm::IRBuilder<>& builder, ExprEmitter& exprs) : ir_(builder), exprs_(exprs) {}
 
-  void emit(const Block& block) {
-    for (const Stmt& stmt : block) {
+  void emit(const Stmts& stmts) {
+    for (const Stmt& stmt : stmts) {
       exprs_.start_statement();
       if (stmt.kind == Stmt::Kind::write) {
         exprs_.write(stmt.assignments, stmt.bypasses_cache);
@@ -23,7 +23,7 @@ class BodyEmitter {
       } else if (stmt.kind == Stmt::Kind::loop) {
         emit_loop(stmt);
       } else if (stmt.kind == Stmt::Kind::prefetch) {
-        exprs_.prefetch(stmt.condition);
+        exprs_.prefetch(stmt.fetched);
       } else {
         emit_conditional(stmt);
       }
@@ -91,7 +91,7 @@ llvm::Function* start_function(const std::vector<llvm::Type*>& parameters, const
   function->addFnAttr("no-builtins");         // A loop must not become a call to memset.
   function->addFnAttr("no-jump-tables", "true");
   function->addFnAttr("no-stack-arg-probe");
-  if (target.is_microcontroller) {
+  if (target.wants_small_code) {
     function->addFnAttr("frame-pointer", "none");
     function->addFnAttr(Attribute::OptimizeForSize);  // Its loops then take fewer registers.
   }

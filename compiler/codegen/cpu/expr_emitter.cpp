@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/cpu/expand_math.h"
+#include "compiler/codegen/cpu/instructions.h"
 #include "compiler/codegen/cpu/interleave.h"
 #include "compiler/ir/rewrite.h"
 
@@ -232,11 +233,11 @@ Value* ExprEmitter::emit_across(const Expr& x) {
 
 /// Packed weights fill whole vectors, so lanes that are not used need no mask.
 Value* ExprEmitter::emit_dot(const Expr& dot, const Expr& sums) {
-  const int lanes = std::max(target_.vector_bytes / 4, 1);
-  Value* result =
-      target_.dot.emit(ir_, {arithmetic_.splat(emit(sums), lanes), strip_of(dot[0], false).address,
-                             strip_of(dot[1], false).address, dot[0].dtype(), dot[1].dtype(),
-                             static_cast<unsigned>(dot->value.integer)});
+  const int lanes = target_.lanes();
+  Value* result = emitter_of(target_.dot.instruction)(
+      ir_, {arithmetic_.splat(emit(sums), lanes), strip_of(dot[0], false).address,
+            strip_of(dot[1], false).address, dot[0].dtype(), dot[1].dtype(),
+            static_cast<unsigned>(dot->value.integer)});
   return lanes == 1 || lane_of(dot->vars) ? result : ir_.CreateExtractElement(result, uint64_t{0});
 }
 
@@ -261,10 +262,11 @@ Value* ExprEmitter::emit_anew(const Expr& x) {
   std::vector<Value*> parts;
   for (const Expr& operand : x->operands) parts.push_back(emit(operand));
   if ((x.is(Op::multiply_fraction) || x.is(Op::scale_down)) &&
-      target_.emit_fixed_point != nullptr) {
+      target_.fixed_point != FixedPoint::plain) {
     const int lanes = std::max(Arithmetic::lanes_of(parts[0]), Arithmetic::lanes_of(parts[1]));
     for (Value*& part : parts) part = arithmetic_.splat(part, lanes);
-    if (Value* result = target_.emit_fixed_point(ir_, x->op, parts[0], parts[1])) return result;
+    if (Value* result = emitter_of(target_.fixed_point)(ir_, x->op, parts[0], parts[1]))
+      return result;
   }
   switch (x->op) {
     case Op::cast: return arithmetic_.cast(x[0].dtype(), x.dtype(), parts[0]);

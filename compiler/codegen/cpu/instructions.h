@@ -1,11 +1,32 @@
-// What the emitters of single instructions share.
+// The single instructions that a target's description names.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>
 
+#include "compiler/ir/scalar.h"
 #include "compiler/targets/target.h"
 
 namespace kpack {
+
+struct DotOperands {
+  llvm::Value* sums;     ///< A whole vector of int32.
+  llvm::Value* inputs;   ///< The address of `depth` elements, which all lanes share.
+  llvm::Value* weights;  ///< The address of `depth` elements for each lane in turn.
+  DType input_type;
+  DType weight_type;  ///< int8; or int16, if the inputs are.
+  unsigned depth;
+};
+
+using DotEmitter = llvm::Value*(llvm::IRBuilderBase& ir, const DotOperands& dot);
+DotEmitter pairs_dot, vnni_dot, dsp_dot, helium_dot, neon_dot, neon_sdot;
+DotEmitter& emitter_of(DotProduct::Instruction instruction);
+
+/// Emits `multiply_fraction` or `scale_down`, or gives null to have it done in plain arithmetic.
+using FixedPointEmitter = llvm::Value*(llvm::IRBuilderBase& ir, Op op, llvm::Value* a,
+                                       llvm::Value* b);
+FixedPointEmitter x86_fixed_point, dsp_fixed_point, helium_fixed_point, neon_fixed_point,
+    riscv_fixed_point;
+FixedPointEmitter& emitter_of(FixedPoint instructions);
 
 inline llvm::FixedVectorType* vector_of(llvm::IRBuilderBase& ir, unsigned lanes, unsigned bits) {
   return llvm::FixedVectorType::get(ir.getIntNTy(bits), lanes);

@@ -25,7 +25,7 @@ std::vector<Expr> interleave(std::span<const Assignment> assignments, const Targ
     step = 0;
     list(assignment.value);
   }
-  if (!has_math || target.is_microcontroller) return {};
+  if (!has_math || target.issues_in_order) return {};
 
   std::ranges::stable_sort(steps, {}, [](const auto& entry) { return entry.first; });
   std::vector<Expr> order;

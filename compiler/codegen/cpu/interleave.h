@@ -7,7 +7,7 @@
 
 namespace kpack {
 
-/// How many values of a tile are worked on together.
+/// How many values of a tile are worked on together. More would not fit the registers.
 inline constexpr size_t interleaved_values = 4;
 
 /// An inline math function is a long chain of dependent instructions, and a processor looks ahead

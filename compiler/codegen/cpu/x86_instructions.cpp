@@ -1,18 +1,15 @@
-#include "compiler/codegen/cpu/x86_instructions.h"
-
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack {
-namespace {
 
 using llvm::IRBuilderBase;
 using llvm::Value;
 namespace Intrinsic = llvm::Intrinsic;
 
 /// VPMADDWD on widened operands. VPMADDUBSW would take bytes, but it saturates.
-Value* multiply_pairs(IRBuilderBase& ir, const DotOperands& dot) {
+Value* pairs_dot(IRBuilderBase& ir, const DotOperands& dot) {
   const unsigned lanes = lanes_of(dot.sums);
   const Intrinsic::ID id = lanes == 4   ? Intrinsic::x86_sse2_pmadd_wd
                            : lanes == 8 ? Intrinsic::x86_avx2_pmadd_wd
@@ -49,16 +46,6 @@ Value* x86_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
   llvm::SmallVector<int> blend;
   for (unsigned i = 0; i < lanes; ++i) blend.push_back(static_cast<int>(i % 2 * lanes + i));
   return ir.CreateShuffleVector(product(false), product(true), blend);
-}
-
-}  // namespace
-
-void use_x86_integers(Target& target, bool has_vnni) {
-  target.dot = {.depths = {has_vnni ? 4 : 2},
-                .input_types = {has_vnni ? DType::uint8 : DType::int16},
-                .registers = target.vector_registers - (has_vnni ? 0 : 2),
-                .emit = has_vnni ? vnni_dot : multiply_pairs};
-  target.emit_fixed_point = x86_fixed_point;
 }
 
 }  // namespace kpack

@@ -109,7 +109,7 @@ Expr Interpreter::element(const Term& term) {
   if (reducing_ > 0 && std::ranges::none_of(index, &Dim::reads_data))
     tensor = widened_.try_emplace(tensor, widen(tensor)).first->second;
   return when(
-      check(valid, fmt::format("{}: an index into {} is out of range", Scope::origin(), term.text)),
+      check(valid, fmt::format("{}: an index into {} is out of range", Scope::label(), term.text)),
       tensor(index), 0);
 }
 

@@ -8,7 +8,13 @@
 namespace kpack {
 namespace {
 
-/// Roughly, in instructions.
+// With fewer shared loads a tile gains little by spanning an axis, and a longer one would spill.
+constexpr int64_t least_transform_loads = 4;
+constexpr int64_t max_transform_extent = 8;
+/// A packed copy may be this many times the size of its source, as a padded last panel makes it.
+constexpr double max_packing_growth = 2;
+
+/// Roughly, in instructions: a math function is a polynomial, and a power is two of them and tests.
 int64_t cost_of(const Expr& x) {
   if (x.is(Op::dot)) return 2 * x->value.integer - 1;
   if (x.is(Op::power) || x.is(Op::remainder)) return 80;
@@ -40,8 +46,7 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
   if (!x.is(Op::index) && !x.is(Op::literal))
     work.element_bytes = std::max(work.element_bytes, size_of(x.dtype()));
 
-  Dim operations = cost_of(x);
-  for (const Var& var : loops) operations = operations * var.extent();
+  const Dim operations = cost_of(x) * volume(extents_of(loops));
   if (loops.empty()) {
     work.other_operations += operations.constant();
   } else {
@@ -52,6 +57,15 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
     survey(x[i], loops, seen, work);
     if (is_choice && i == 0) work.element_bytes = std::max(bytes, std::min(work.element_bytes, 4));
   }
+}
+
+bool is_transform_axis(const Var& axis, const Workload& work) {
+  const int64_t shared = std::ranges::count_if(work.accesses, [&](const Access& access) {
+    return !access.position.mentions(axis) && !access.load->tensor->is_constant &&
+           !access.position.is_constant();
+  });
+  return shared >= least_transform_loads && axis.extent().is_constant() && axis.extent() != 1 &&
+         axis.extent().constant() <= std::min(shared, max_transform_extent);
 }
 
 }  // namespace
@@ -69,13 +83,27 @@ double Access::trips() const {
 Workload::Workload(const Nest& nest) : element_bytes(size_of(nest.value.dtype())) {
   FingerprintSet seen;
   survey(nest.value, {}, seen, *this);
-  if (reductions.empty()) return;
+  if (reductions.empty()) {
+    std::ranges::copy_if(nest.axes, std::back_inserter(transform_axes),
+                         [&](const Var& axis) { return is_transform_axis(axis, *this); });
+    return;
+  }
   // The sums set the width. What follows them, such as a 64-bit rescaling, runs far less often.
   Workload sums = *this;
   sums.element_bytes = std::min(element_bytes, 4);
   seen.clear();
   for (const Expr& reduction : reductions) survey(reduction, {}, seen, sums);
   element_bytes = sums.element_bytes;
+}
+
+bool Workload::tests(const Var& var) const {
+  return std::ranges::any_of(conditions, [&](const Dim& c) { return c.mentions(var); });
+}
+
+bool Workload::is_affine_in(const Var& var) const {
+  return !tests(var) && std::ranges::all_of(accesses, [&](const Access& access) {
+    return stride_of(access.position, var).has_value();
+  });
 }
 
 Operands::Operands(const Workload& work, const Var& lane) {
@@ -89,27 +117,14 @@ bool Operands::shares_vectors(const Var& axis) const {
   return std::ranges::any_of(vectors, [&](const Access* a) { return !a->position.mentions(axis); });
 }
 
-bool is_spanned(const Var& axis, const Workload& work) {
-  const auto shared = std::ranges::count_if(work.accesses, [&](const Access& access) {
-    return !access.position.mentions(axis) && !access.load->tensor->is_constant &&
-           !access.position.is_constant();
-  });
-  return work.reductions.empty() && shared >= 4 && axis.extent().is_constant() &&
-         axis.extent() != 1 && axis.extent().constant() <= std::min<int64_t>(shared, 8);
-}
-
 Dim bytes_touched(const Nest& nest, const Workload& work) {
-  Dim bytes = size_of(nest.value.dtype());
-  for (const Var& axis : nest.axes) bytes = bytes * axis.extent();
+  Dim bytes = volume(extents_of(nest.axes)) * size_of(nest.value.dtype());
   std::set<Tensor> counted;
   for (const Access& access : work.accesses) {
     const Tensor tensor = tensor_of(access.load);
     if (!counted.insert(tensor).second) continue;
-    Dim reads = access.depth;
-    for (const auto* vars : {&nest.axes, &access.loops}) {
-      for (const Var& var : *vars)
-        reads = reads * (access.position.mentions(var) ? var.extent() : 1);
-    }
+    const Dim reads = access.depth * volume(extents_of(mentioned(nest.axes, access.position))) *
+                      volume(extents_of(mentioned(access.loops, access.position)));
     bytes = bytes + (estimate(reads) < estimate(tensor.size()) ? reads : tensor.size()) *
                         size_of(tensor.dtype());
   }
@@ -127,7 +142,7 @@ bool can_pack(const Access& access, const Nest& nest) {
     return false;
   const auto used = [&](const Var& var) { return access.position.mentions(var); };
   return points(nest.outer, used) * points(nest.axes, used) * points(access.loops, used) <=
-         2 * static_cast<double>(estimate(tensor_of(access.load).size()));
+         max_packing_growth * likely(access.tensor().size());
 }
 
 }  // namespace kpack

@@ -7,6 +7,10 @@ namespace kpack {
 /// The likely product of the extents of those variables that count.
 double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts);
 
+inline double bytes_of(const Tensor& tensor) {
+  return likely(tensor.size()) * size_of(tensor.dtype());
+}
+
 /// A load of a nest, and the reductions around it.
 struct Access {
   Expr load;
@@ -14,13 +18,19 @@ struct Access {
   std::vector<Var> loops;
   int64_t depth = 1;  ///< How many neighbouring elements it reads: several for a dot.
 
+  Tensor tensor() const { return Tensor(load->tensor); }
+  /// The likely distance between the elements that two steps of `var` read; 0 if it is irregular.
+  int64_t step(const Var& var) const { return estimate(stride_of(position, var).value_or(0)); }
   double trips() const;
   bool is_reduced() const { return !loops.empty() || depth > 1; }
 };
 
-/// What a nest does for each point, as the cost models see it.
+/// What a nest does for each point, as the cost model sees it.
 struct Workload {
   explicit Workload(const Nest& nest);
+
+  bool tests(const Var& var) const;  ///< Whether a condition depends on it.
+  bool is_affine_in(const Var& var) const;
 
   std::vector<Access> accesses;
   std::vector<Expr> reductions;  ///< The outermost ones.
@@ -29,6 +39,9 @@ struct Workload {
   Dim reduced_operations;
   int64_t other_operations = 0;
   int element_bytes = 1;  ///< Of the widest type that it works in.
+  /// Short axes that pick between results which are all made of the same few loads, as in a small
+  /// Fourier or Winograd transform. A tile should span them whole, and share those loads.
+  std::vector<Var> transform_axes;
 };
 
 /// The loads in a nest's reductions, by whether they vary along its lane axis.
@@ -42,10 +55,6 @@ struct Operands {
   std::vector<const Access*> vectors;
   std::vector<const Access*> broadcasts;
 };
-
-/// Whether a short axis picks between results that are all made of the same few loads, as in a
-/// Winograd transform. A tile should span such an axis whole, and share those loads.
-bool is_spanned(const Var& axis, const Workload& work);
 
 /// Of its output, and of the part that it reads of each operand.
 Dim bytes_touched(const Nest& nest, const Workload& work);

@@ -1,4 +1,7 @@
-// Each candidate is priced in instructions per point of the nest.
+// Each candidate is priced in instructions for one point of the nest. In a matrix product
+// `out[m, n] = sum(k: a[m, k] * b[k, n])`, lanes along n load b and store out as whole vectors.
+// Lanes along m would gather a and scatter out, and lanes along k would have to be added up at the
+// end. So n wins, unless it is too short to fill a vector.
 #include "compiler/passes/analysis/choose_lanes.h"
 
 #include <algorithm>
@@ -9,23 +12,30 @@
 namespace kpack {
 namespace {
 
-constexpr double horizontal_cost = 8;
-constexpr double mask_cost = 6;
-constexpr double shuffles_cost = 4;
+// In instructions, for a vector.
+constexpr double horizontal_cost = 8;  ///< Adding up its lanes.
+constexpr double mask_cost = 6;        ///< Testing a condition in each lane, and obeying it.
+constexpr double shuffles_cost = 4;    ///< Loading it with a few shuffles.
+// In instructions, for each lane that is loaded by itself.
+constexpr double strided_lane_cost = 1.5;
+constexpr double gathered_lane_cost = 3;
+/// How many sums of a product's tile use each load, roughly.
 constexpr double contraction_sharing = 4;
+/// Along an axis a tile shares its loads between rows and vectors, which the prices leave out.
+constexpr double tiling_advantage = 1.25;
 
 /// The lanes that do useful work, on average.
 double filled_lanes(const Var& var, int lanes) {
-  const auto extent = static_cast<double>(std::max<int64_t>(estimate(var.extent()), 1));
+  const auto extent = std::max(likely(var.extent()), 1.0);
   return extent / std::ceil(extent / lanes);
 }
 
 double access_cost(const Dim& position, const Var& var, int lanes) {
   const auto stride = stride_of(position, var);
-  if (!stride) return 3 * filled_lanes(var, lanes);
+  if (!stride) return gathered_lane_cost * filled_lanes(var, lanes);
   // A stride that is 0 or 1 comes from broadcasting a symbolic dim.
   if (stride->range().low >= -1 && stride->range().high <= 1) return 1;
-  return *stride == 2 ? 4 : 1.5 * filled_lanes(var, lanes);
+  return *stride == 2 ? shuffles_cost : strided_lane_cost * filled_lanes(var, lanes);
 }
 
 double masks_cost(const Workload& work, const Var& var) {
@@ -47,8 +57,7 @@ double load_cost(const Access& access, const Nest& nest, const Workload& work, c
     // Outside a contraction, no other row of the tile uses the packed vector.
     return std::min(direct, (once > 1 ? 1 : 2) + once * (direct + 1) / reuse_of(access, nest));
   }
-  const double sharing =
-      points(nest.axes, [&](const Var& other) { return is_spanned(other, work); });
+  const double sharing = likely(volume(extents_of(work.transform_axes)));
   const bool is_transposed = std::ranges::any_of(nest.axes, [&](const Var& row) {
     return estimate(row.extent()) >= lanes && stride_of(access.position, row) == Dim(1);
   });
@@ -68,13 +77,13 @@ double axis_cost(const Nest& nest, const Workload& work, const Var& axis, int la
   cost += masks_cost(work, axis) * trips;
   // An outer symbolic axis is often a batch, and as often 1.
   const int64_t shortest = std::max<int64_t>(axis.extent().range().low, 1);
-  return cost / (axis != nest.axes.back() && shortest < lanes ? likely(shortest)
-                                                              : filled_lanes(axis, lanes));
+  return cost /
+         (axis != nest.axes.back() && shortest < lanes ? shortest : filled_lanes(axis, lanes));
 }
 
 /// The cost of a whole reduction along `var`, or with no vectors if that is absent.
 double loop_cost(const Workload& work, const Var& var, int lanes) {
-  auto cost = static_cast<double>(estimate(work.reduced_operations));
+  double cost = likely(work.reduced_operations);
   for (const Access& access : work.accesses) {
     cost += access.trips() *
             (var ? access_cost(access.position, var, lanes) + masks_cost(work, var) : 1);
@@ -98,11 +107,10 @@ Var choose_lane_axis(const Nest& nest, const Workload& work, int lanes) {
   auto least = static_cast<double>(work.other_operations + 1);
   for (const Access& access : work.accesses) least += access.is_reduced() ? 0 : 1;
   for (const Expr& reduction : work.reductions) least += best_loop(reduction, lanes).second;
-  // Along an axis a tile shares its loads between rows and vectors, which these prices leave out.
-  least *= 1.25;
+  least *= tiling_advantage;
   Var best;
   for (const Var& axis : nest.axes) {
-    if (is_spanned(axis, work)) continue;
+    if (std::ranges::count(work.transform_axes, axis) > 0) continue;
     if (const double cost = axis_cost(nest, work, axis, lanes); cost <= least) {
       best = axis;
       least = cost;

@@ -1,16 +1,26 @@
+// Conditions and divisions keep a loop from being tiled, so they are moved into its bounds:
+//
+//   out[i < 10] = when(i < 4, a[i], b[i - 4])   is cut:    out[i < 4] = a[i]; out[4 + i < 10] =
+//   b[i] out[i < 12] = a[i / 3]                      is split:  out[3 * i + j] = a[i] out[4 * i +
+//   j] = a[4 * i + j]               is merged: out[k] = a[k]
+//
+// Cuts come first, since they leave extents that divide. Merging comes last, to make loops long.
 #include "compiler/passes/analysis/nest.h"
 
 #include <algorithm>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/borders.h"
 
 namespace kpack {
 namespace {
 
+// Each piece has code of its own, and each split adds a loop. Real layers need far fewer.
 constexpr size_t max_pieces = 64;
 constexpr int max_splits = 12;
+// A remainder is cut off for a divisor up to this, which covers upsampling. Under a reduction the
+// divisor is a transposed convolution's stride, and a cut saves much more.
 constexpr int64_t max_cut_divisor = 4;
-/// Of a transposed convolution.
 constexpr int64_t max_cut_stride = 16;
 
 std::vector<Dim> dims_in(const Expr& x) {
@@ -123,15 +133,14 @@ Nest part_of(Nest nest, size_t axis, const Dim& begin, const Dim& end) {
 
 /// Where a condition changes along `axis`, if that is one place whatever the other loops are at.
 std::optional<Dim> change_along(const Dim& condition, const Var& axis) {
-  const Dim stride = stride_of(condition, axis).value_or(0);
-  if (stride == 0 || !stride.is_constant() || condition.reads_data()) return std::nullopt;
-  if (stride.constant() < 0) return change_along(-condition - 1, axis);
-  const Dim rest = condition - stride * axis;
-  if (!has_loop_variable(rest)) return stride == 1 ? std::optional(-rest) : std::nullopt;
-  const Interval range = rest.range();
+  const std::optional<Border> border = Border::of(condition, axis);
+  if (!border) return std::nullopt;
+  if (!has_loop_variable(border->rest))
+    return std::abs(border->stride) == 1 ? std::optional(border->place()) : std::nullopt;
+  const Interval range = border->rest.range();
   if (range.low < -INT32_MAX || range.high > INT32_MAX) return std::nullopt;
-  const Dim first = ceil_divide(-range.high, stride);
-  return first == ceil_divide(-range.low, stride) ? std::optional(first) : std::nullopt;
+  const Dim first = Border{border->stride, range.low}.place();
+  return first == Border{border->stride, range.high}.place() ? std::optional(first) : std::nullopt;
 }
 
 /// Cuts a nest in two at the first condition that a single axis decides.
@@ -212,18 +221,11 @@ Halves cut(const Nest& nest) {
 Expr merge_reduction_loops(const Expr& value) { return for_each_reduction(value, &Loops::merge); }
 
 Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
-                 const std::string& origin) {
+                 const Origin& origin) {
   std::vector<Var> axes;
-  Shape shape;
-  for (const std::vector<Var>& vars : lists) {
-    for (const Var& var : vars) {
-      if (!value.mentions(var)) continue;
-      axes.push_back(var);
-      shape.push_back(var.extent());
-    }
-  }
-  return make_tensor(value.dtype(), shape, Compute{axes, value}, {}, origin)
-      .stored({flatten({axes.begin(), axes.end()}, shape)});
+  for (const std::vector<Var>& vars : lists)
+    std::ranges::copy(mentioned(vars, value), std::back_inserter(axes));
+  return compute_over(axes, value, origin).stored({flatten(join(axes), extents_of(axes))});
 }
 
 Expr by_position(const Expr& x) {
@@ -232,18 +234,14 @@ Expr by_position(const Expr& x) {
 
 Nest nest_of(const Tensor& tensor) {
   const Compute& compute = *tensor.as<Compute>();
-  return {compute.axes, flatten({compute.axes.begin(), compute.axes.end()}, tensor.shape()),
-          compute.body};
+  return {compute.axes, flatten(join(compute.axes), tensor.shape()), compute.body};
 }
 
 Tensor with_divided_axes_split(const Tensor& tensor) {
   Nest nest = nest_of(tensor);
   Loops{nest.axes, nest.position, nest.value}.split();
-  if (nest.axes == tensor.as<Compute>()->axes) return tensor;
-  Shape shape;
-  for (const Var& axis : nest.axes) shape.push_back(axis.extent());
-  if (std::ssize(shape) > max_rank) return tensor;
-  return make_tensor(tensor.dtype(), shape, Compute{nest.axes, nest.value}, {}, tensor->origin);
+  if (nest.axes == tensor.as<Compute>()->axes || std::ssize(nest.axes) > max_rank) return tensor;
+  return compute_over(nest.axes, nest.value, tensor->origin);
 }
 
 std::vector<Nest> regular_nests(Nest whole) {

@@ -28,7 +28,7 @@ Tensor with_divided_axes_split(const Tensor& tensor);
 
 /// Stores `value` for each point of the variables that it mentions, and gives the load.
 Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
-                 const std::string& origin);
+                 const Origin& origin);
 
 /// Merges the neighbouring variables of each reduction where its accesses allow.
 Expr merge_reduction_loops(const Expr& value);

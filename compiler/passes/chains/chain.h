@@ -28,6 +28,20 @@ struct Stage {
   Tensor stored_as = {};   ///< The graph's tensor, if something outside the chain reads it.
   Tensor overwriter = {};  ///< A later stage that takes over its memory, if any.
 
+  /// The shape of one of its bands, where the result's has `lengths` along the cuts.
+  Shape band_shape(const Shape& lengths) const {
+    return at_cuts(tensor.shape(), [&](size_t i, const Dim&) { return cuts[i].span(lengths[i]); });
+  }
+
+  /// `dims`, which has an item for each axis, with `change` made to those that are cut.
+  Index at_cuts(Index dims, const std::function<Dim(size_t cut, const Dim& dim)>& change) const {
+    for (size_t i = 0; i < cuts.size(); ++i) {
+      Dim& dim = dims[std::ranges::find(axes(), cuts[i].axis) - axes().begin()];
+      dim = change(i, dim);
+    }
+    return dims;
+  }
+
   const std::vector<Var>& axes() const { return tensor.as<Compute>()->axes; }
   bool is_cut(const Var& axis) const { return std::ranges::count(cuts, axis, &Cut::axis) > 0; }
   bool slides() const { return std::ranges::any_of(cuts, &Cut::slides); }

@@ -1,15 +1,17 @@
-// Most chains are cut by rows, and each band meets all the weights. A chain that has too few rows
-// for that, as a recurrent cell does, or whose stages read windows of rows, as a depthwise layer
-// does, is cut by the channels of its dense layer. Its rows are then cut only to fit the cache.
+// Most chains are cut by rows. Attention over 512 queries, for example, takes some 12 of them at a
+// time: it multiplies them by all the keys, and uses up those 12 rows of scores before it starts on
+// the next. More rows would overflow L1, and fewer would make poor tiles.
+//
+// A recurrent cell has too few rows for that, and a depthwise layer reads windows of rows. Such a
+// chain is cut by the channels of its dense layer, and its rows are cut only to fit the cache.
 #include "compiler/passes/chains/choose_bands.h"
 
 #include <cmath>
 #include <numeric>
 #include <span>
 
-#include "compiler/ir/rewrite.h"
-#include "compiler/passes/chains/band_nests.h"
-#include "compiler/passes/schedule/schedule.h"
+#include "compiler/ir/kernel.h"
+#include "compiler/passes/analysis/cost_model.h"
 
 namespace kpack {
 namespace {
@@ -20,6 +22,14 @@ constexpr int least_reuse = 12;
 constexpr double enough_bands = 12;
 /// Of a tensor that is written and read again beyond L2.
 constexpr double spilled_bytes_per_cycle = 8;
+/// Share of L1 for a band's scratch memory. The rest is for what streams past it.
+constexpr double scratch_room = 0.5;
+// In sizes of L2: what every band reads again. Keys may come from L3, since apart the scores would
+// go further still.
+constexpr double reread_weights_room = 0.5;
+constexpr double reread_keys_room = 4;
+/// A band may give up this share of the rows that fit, to leave no remainder.
+constexpr double spare_rows = 0.25;
 
 bool is_weights(const Access& access) {
   return access.is_reduced() && access.load->tensor->is_constant;
@@ -35,12 +45,8 @@ std::span<const Stage> producers_of(const Chain& chain) {
   return std::span(chain.stages).first(chain.stages.size() - 1);
 }
 
-double bytes_of(const Stage& stage) {
-  return likely(stage.tensor.size()) * size_of(stage.tensor.dtype());
-}
-
 Shape band_of(const Chain& chain, const Stage& stage) {
-  return band_shape(stage, {chain.steps.begin(), chain.steps.end()});
+  return stage.band_shape(join(chain.steps));
 }
 
 /// At the upper ends of symbolic dims.
@@ -92,7 +98,7 @@ int64_t dividing_rows(const Dim& extent, double least, double wanted, double mos
   const auto start = static_cast<int64_t>(wanted);
   for (int64_t step = 0; step <= start; ++step) {
     for (const int64_t rows : {start + step, start - step}) {
-      if (likely(rows) >= std::max(least, wanted / 2) && likely(rows) <= most &&
+      if (rows >= std::max(least, wanted / 2) && rows <= most &&
           (extent.is_constant() ? extent.constant() % rows : rows % least_reuse) == 0)
         return rows;
     }
@@ -119,12 +125,9 @@ bool BandChooser::can_cut_last(const Chain& chain, bool has_axes_left) {
   return std::ranges::all_of(chain.stages, [&](const Stage& stage) {
     const Workload& work = work_of(stage);
     const Var& axis = stage.cuts.back().axis;
-    const bool has_border =
-        std::ranges::any_of(work.conditions, [&](const Dim& c) { return c.mentions(axis); });
-    const auto spans = [&](const Var& other) { return is_spanned(other, work); };
     const bool keeps_borders =
-        work.reductions.empty() ? std::ranges::any_of(stage.axes(), spans) : has_axes_left;
-    return (!has_border || keeps_borders) &&
+        work.reductions.empty() ? !work.transform_axes.empty() : has_axes_left;
+    return (!work.tests(axis) || keeps_borders) &&
            std::ranges::none_of(work.accesses, [&](const Access& access) {
              return access.position.mentions(axis) && !access.position.reads_data() &&
                     (is_weights(access) || !stride_of(access.position, axis));
@@ -177,12 +180,10 @@ bool BandChooser::rereads_fit(const Chain& chain) {
       double elements = points(access.loops, spans);
       for (size_t i = 0; i < band.size(); ++i)
         elements *= spans(stage.axes()[i]) ? likely(band[i]) : 1;
-      bytes +=
-          std::min(elements, likely(tensor_of(access.load).size())) * size_of(access.load.dtype());
+      bytes += std::min(elements, likely(access.tensor().size())) * size_of(access.load.dtype());
     }
   }
-  // Keys may come from L3, since apart the scores would go further still.
-  return bytes <= likely(target_.l2_bytes) * (has_weights(chain) ? 0.5 : 4);
+  return bytes <= target_.l2_bytes * (has_weights(chain) ? reread_weights_room : reread_keys_room);
 }
 
 double BandChooser::most_rows(const Chain& chain) {
@@ -191,13 +192,13 @@ double BandChooser::most_rows(const Chain& chain) {
   const bool counts_on_least = has_weights(chain);
   double rows = 1;
   for (const Cut& cut : chain.stages.back().cuts)
-    rows *= likely(counts_on_least ? cut.axis.extent().range().low : cut.axis.extent());
-  return std::floor(std::min({likely(max_scratch_bytes) / scratch_of(chain),
+    rows *= counts_on_least ? cut.axis.extent().range().low : likely(cut.axis.extent());
+  return std::floor(std::min({max_scratch_bytes / scratch_of(chain),
                               likely(last_cut(chain).extent()), rows / bands_wanted(chain)}));
 }
 
 std::optional<Chain> BandChooser::by_rows(const Chain& chain, const std::vector<size_t>& cuts) {
-  const double room = likely(target_.l1_bytes / 2);
+  const double room = scratch_room * target_.l1_bytes;
   if (Chain whole = chain.with_cuts({});
       !has_weights(chain) && bands_wanted(chain) == 1 && scratch_of(whole) <= room)
     return whole;
@@ -224,21 +225,16 @@ std::optional<Chain> BandChooser::by_channels(const Chain& chain, std::vector<si
   const Chain alone = chain.with_cuts({channel});
   const bool is_plain = std::ranges::all_of(alone.stages, [&](const Stage& stage) {
     const Var& axis = stage.cuts[0].axis;
-    const auto tests_it = [&](const Dim& condition) { return condition.mentions(axis); };
-    return axis == stage.axes().back() && !stage.slides() &&
-           std::ranges::none_of(work_of(stage).conditions, tests_it) &&
-           std::ranges::all_of(work_of(stage).accesses, [&](const Access& access) {
-             return stride_of(access.position, axis).has_value();
-           });
+    return axis == stage.axes().back() && !stage.slides() && work_of(stage).is_affine_in(axis);
   });
   const bool has_window = std::ranges::any_of(chain.stages, &Stage::slides);
-  if (!is_plain || (has_window && bytes_of(chain.stages[0]) <= likely(target_.l2_bytes)))
+  if (!is_plain || (has_window && bytes_of(chain.stages[0].tensor) <= target_.l2_bytes))
     return std::nullopt;
   const Dim channels = last_cut(alone).extent();
   const double row_count = likely(chain.stages.back().tensor.size()) / likely(channels);
   if (!has_window && row_count > 2 * least_reuse) return std::nullopt;
   // Two threads want an even number of bands.
-  const int64_t lanes = target_.vector_bytes / size_of(DType::float32);
+  const int64_t lanes = target_.lanes();
   const int64_t vectors = has_window                                                   ? 2
                           : channels % (8 * lanes) != 0 && channels % (6 * lanes) == 0 ? 3
                                                                                        : 4;
@@ -256,7 +252,7 @@ std::optional<Chain> BandChooser::by_channels(const Chain& chain, std::vector<si
       double bands = 1;
       for (size_t i = 0; i <= count; ++i)
         bands *= likely(ceil_divide(banded.stages.back().cuts[i].axis.extent(), banded.steps[i]));
-      return scratch_of(banded) <= likely(max_scratch_bytes) && rereads_fit(banded) &&
+      return scratch_of(banded) <= max_scratch_bytes && rereads_fit(banded) &&
              bands >= bands_wanted(chain);
     };
     if (!fits()) continue;
@@ -264,9 +260,10 @@ std::optional<Chain> BandChooser::by_channels(const Chain& chain, std::vector<si
       const Dim extent = last_cut(rows).extent();
       int64_t& steps = banded.steps[count - 1];
       while (fits() && steps <= estimate(extent)) ++steps;
-      const double most = likely(steps - 1);
+      const double most = steps - 1;
       if (most < least_rows(rows)) continue;
-      steps = dividing_rows(extent, std::max(least_rows(rows), 0.75 * most), most, most);
+      steps =
+          dividing_rows(extent, std::max(least_rows(rows), (1 - spare_rows) * most), most, most);
     }
     return banded;
   }
@@ -303,7 +300,7 @@ double BandChooser::gain_of(const Chain& chain) {
       passes *= likely(bands * cut.span(chain.steps[i])) / likely(cut.axis.extent());
     }
     if (!stage.stored_as)
-      bytes += bytes_of(stage) - (passes - 1) * cycles_of(stage) * spilled_bytes_per_cycle;
+      bytes += bytes_of(stage.tensor) - (passes - 1) * cycles_of(stage) * spilled_bytes_per_cycle;
   }
   return bytes;
 }

@@ -8,9 +8,6 @@
 
 namespace kpack {
 
-/// The most that a kernel's scratch memory adds to the stack.
-inline constexpr int64_t max_scratch_bytes = 256 << 10;
-
 /// Sizes the bands of a chain. They must be small enough for the cache and for threads to share
 /// out, and large enough that tiles still reuse what they load.
 class BandChooser {

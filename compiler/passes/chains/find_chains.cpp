@@ -1,3 +1,7 @@
+// A softmax over rows is three kernels: the maxima, the exponentials' sums, and the quotients. Row
+// i of each needs only row i of those before it. So all three can be cut along their rows, and one
+// kernel can take a band of a few rows through them all.
+//
 // A chain grows backwards from its result, for as long as it can still be cut into good bands.
 // Every tensor is tried as a result, and the chains that keep most out of memory are taken first.
 #include "compiler/passes/chains/find_chains.h"
@@ -5,11 +9,14 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/chains/choose_bands.h"
 #include "compiler/passes/chains/in_place.h"
+#include "compiler/passes/graph/fuse.h"
 
 namespace kpack {
 namespace {
 
+/// Attention with its softmax has six. The search grows with the square of this.
 constexpr size_t max_stages = 8;
+/// Bands of wider windows would overlap in most of their rows.
 constexpr int64_t max_window = 32;
 
 const Compute& compute_of(const Tensor& tensor) { return *tensor.as<Compute>(); }
@@ -98,13 +105,13 @@ class ChainFinder {
     }
   }
 
-  std::map<Tensor, Chain> run() {
+  Chains run() {
     std::multimap<double, Tensor, std::greater<>> results;
     for (const Tensor& tensor : tensors_) {
       if (!can_be_stage(tensor)) continue;
       if (const double gain = bands_.gain_of(grow(tensor)); gain > 0) results.emplace(gain, tensor);
     }
-    std::map<Tensor, Chain> chains;
+    Chains chains;
     for (const auto& [gain, result] : results) {
       const Chain chain = taken_.contains(result) ? Chain() : grow(result);
       for (const Stage& stage : chain.stages) taken_.insert(stage.tensor);
@@ -169,7 +176,7 @@ class ChainFinder {
   }
 
   std::vector<Tensor> tensors_;
-  std::set<Tensor> apart_;
+  std::set<Tensor> apart_;  ///< These can only end a chain.
   std::set<Tensor> outputs_;
   bool has_phases_;
   std::set<Tensor> taken_;
@@ -179,10 +186,14 @@ class ChainFinder {
 
 }  // namespace
 
-std::map<Tensor, Chain> find_chains(const Graph& graph, std::set<Tensor> apart,
-                                    const Target& target) {
-  if (target.is_microcontroller) return {};
-  return ChainFinder(graph, std::move(apart), target).run();
+Chains find_chains(const Graph& graph, bool keeps_branches, const Target& target) {
+  Chains chains =
+      ChainFinder(graph, keeps_branches ? branch_ends(graph) : std::set<Tensor>(), target).run();
+  for (const Tensor& tensor : tensors_of(graph)) {
+    for (const Graph& inner : graphs_in(tensor))
+      chains.merge(find_chains(inner, keeps_branches, target));
+  }
+  return chains;
 }
 
 }  // namespace kpack

@@ -12,25 +12,18 @@ bool can_overwrite(const Tensor& result, const Tensor& operand) {
                          size_of(operand.dtype()) == 1 && is_integer(operand.dtype());
   if (result.size() != operand.size() || (result.dtype() != operand.dtype() && !are_bytes))
     return false;
-  const Dim own = flatten({compute.axes.begin(), compute.axes.end()}, result.shape());
+  const Dim own = flatten(join(compute.axes), result.shape());
   return std::ranges::all_of(find_all(compute.body, Op::load), [&](const Expr& load) {
     return tensor_of(load) != operand || position_of(load) == own;
   });
 }
 
 bool can_overwrite(const Chain& chain, const Tensor& operand) {
-  return std::none_of(chain.stages.begin(), chain.stages.end() - 1,
-                      [&](const Stage& stage) {
-                        return std::ranges::count(stage.tensor->operands, operand) > 0;
-                      }) &&
+  const auto reads = [&](const Stage& stage) {
+    return std::ranges::count(stage.tensor->operands, operand) > 0;
+  };
+  return std::ranges::find_if(chain.stages, reads) == chain.stages.end() - 1 &&
          can_overwrite(chain.stages.back().tensor, operand);
-}
-
-Block in_place(const Kernel& kernel, const Tensor& operand) {
-  return Rewriter([&](const Expr& x) {
-    if (!x.is(Op::load) || tensor_of(x) != operand) return x;
-    return cast(operand.dtype(), kernel.outputs[0].stored({position_of(x)}));
-  })(kernel.body);
 }
 
 }  // namespace kpack

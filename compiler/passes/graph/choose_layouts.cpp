@@ -32,8 +32,7 @@ std::vector<size_t> rank_axes(const std::vector<Var>& axes, const Expr& body) {
     if (std::ranges::none_of(loads, spans_all)) return {};
   }
 
-  const Workload work({axes, 0, body});
-  if (std::ranges::any_of(axes, [&](const Var& axis) { return is_spanned(axis, work); })) return {};
+  if (!Workload({axes, 0, body}).transform_axes.empty()) return {};
   std::vector<Expr> loads = find_all(body, Op::load);
   if (loads.empty()) return {};
   const Expr largest = std::ranges::max(
@@ -87,9 +86,7 @@ Graph choose_layouts(Graph graph) {
         row_major.contains(tensor) ? std::vector<size_t>() : rank_axes(compute->axes, body);
     if (!ranks.empty())
       std::ranges::stable_sort(order, {}, [&](size_t axis) { return ranks[axis]; });
-    rebuilt[tensor] =
-        make_tensor(tensor.dtype(), permuted(tensor.shape(), order),
-                    Compute{permuted(compute->axes, order), body}, {}, tensor->origin);
+    rebuilt[tensor] = compute_over(permuted(compute->axes, order), body, tensor->origin);
     orders[tensor] = std::move(order);
   }
   replace_roots(graph, [&](const Tensor& root) { return rebuilt.at(root); });

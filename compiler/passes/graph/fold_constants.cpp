@@ -17,6 +17,7 @@ bool is_worth_folding(const Tensor& tensor) {
   int64_t operands_size = 0;
   for (const Tensor& operand : tensor->operands) operands_size += operand.size().constant();
   const auto* compute = tensor.as<Compute>();
+  // Padding or interleaving may double a size.
   if (compute == nullptr || size <= 1 || size <= 2 * operands_size) return true;
   const bool repeats = compute->body.is(Op::literal) ||
                        (compute->body.is(Op::load) && !position_of(compute->body).reads_data());

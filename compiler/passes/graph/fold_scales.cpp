@@ -28,10 +28,8 @@ Expr fold(const Expr& x) {
 }  // namespace
 
 Graph fold_scales(Graph graph) {
-  return rewrite_graph(std::move(graph), [](const Tensor&, const Tensor& tensor) {
-    const auto* compute = tensor.as<Compute>();
-    if (compute == nullptr || !compute->body->has_reduce) return tensor;
-    return with_body(tensor, Rewriter(fold)(compute->body));
+  return rewrite_bodies(std::move(graph), [](const Tensor&, const Compute& compute) {
+    return compute.body->has_reduce ? Rewriter(fold)(compute.body) : compute.body;
   });
 }
 

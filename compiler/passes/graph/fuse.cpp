@@ -1,3 +1,7 @@
+// In `y = relu(transpose(a + b))`, the Relu reads the transpose at [i, j], which reads the sum at
+// [j, i]. Each element is read once, so y becomes one kernel: `y[i, j] = max(a[j, i] + b[j, i],
+// 0)`. Had a product read the sum, once for each of its columns, the sum would have been stored.
+//
 // Decisions are made from the outputs backwards. By the time a tensor's turn comes, every read of
 // it has been traced, through the readers that are themselves being inlined, to the kernel that
 // will do the reading and to an index in that kernel's own variables. Only indices are composed on
@@ -16,6 +20,11 @@ namespace {
 constexpr int max_kernel_nodes = 320;
 constexpr size_t max_view_reads = 64;
 constexpr int max_index_atoms = 48;
+/// With this many loads of one tensor, a map needs the registers as a reduction does.
+constexpr int least_stencil_loads = 6;
+// These keep a kernel's name to about a line.
+constexpr size_t max_name_length = 96;
+constexpr size_t max_named_ops = 7;
 
 struct Read {
   Tensor kernel;
@@ -46,10 +55,9 @@ bool is_view(const Expr& body) {
 
 /// Whether it needs a tile of its own: a reduction, or a stencil over many neighbours.
 bool is_heavy(const Expr& body) {
-  constexpr int many = 6;
   std::map<Tensor, int> loads;
   for (const Expr& load : find_all(body, Op::load)) {
-    if (!load->tensor->is_constant && ++loads[tensor_of(load)] >= many) return true;
+    if (!load->tensor->is_constant && ++loads[tensor_of(load)] >= least_stencil_loads) return true;
   }
   return body->has_reduce;
 }
@@ -61,13 +69,13 @@ bool repeats(const Read& read, const Tensor& tensor) {
     if (var.extent() == 1) continue;
     if (std::ranges::none_of(read.index, [&](const Dim& dim) { return dim.mentions(var); }))
       return true;
-    reads *= static_cast<double>(estimate(var.extent()));
+    reads *= likely(var.extent());
   }
   const bool one_to_one = std::ranges::all_of(read.index, [](const Dim& dim) {
     return count_atoms(dim, [](const Atom& atom) { return atom.kind >= Atom::Kind::index; }) <= 1 &&
            !dim.reads_data();
   });
-  return !one_to_one && reads > static_cast<double>(estimate(tensor.size()));
+  return !one_to_one && reads > likely(tensor.size());
 }
 
 bool depends_on(const Tensor& tensor, const Tensor& source, std::set<Tensor>& seen) {
@@ -84,7 +92,7 @@ std::vector<Tensor> branches_into(const Tensor& join) {
     while (source.as<Compute>() != nullptr && is_view(source.as<Compute>()->body) &&
            !source->operands.empty())
       source = source->operands[0];
-    if (source->reads_input && !source->operands.empty() && source->origin != join->origin)
+    if (source->reads_input && !source->operands.empty() && source->origin.op != join->origin.op)
       sources.insert(source);
   }
   std::vector<Tensor> branches;
@@ -100,18 +108,17 @@ std::vector<Tensor> branches_into(const Tensor& join) {
 
 /// The op that does the most in full, and the types of the others: `Conv "stem" + Add + Relu`.
 std::string name_for(const std::set<Tensor>& sources) {
-  constexpr size_t longest = 96;
   const std::string chief = std::ranges::max(sources, {}, [](const Tensor& t) {
                               return t.as<Compute>()->body->has_reduce;
-                            })->origin;
-  std::string name = chief.size() <= longest
+                            })->origin.text;
+  std::string name = chief.size() <= max_name_length
                          ? chief
-                         : chief.substr(0, chief.find_last_of("/;_ ", longest)) + "...\"";
+                         : chief.substr(0, chief.find_last_of("/;_ ", max_name_length)) + "...\"";
   std::set<std::string> named = {chief};
   for (const Tensor& source : sources) {
-    if (named.size() > 6) return name + " + ...";
-    if (named.insert(source->origin).second)
-      name += " + " + source->origin.substr(0, source->origin.find(" \""));
+    if (named.size() == max_named_ops) return name + " + ...";
+    const std::string& text = source->origin.text;
+    if (named.insert(text).second) name += " + " + text.substr(0, text.find(" \""));
   }
   return name;
 }
@@ -141,8 +148,7 @@ class Fuser {
     visit(compute->body, [&](const Expr& x) { nodes += x->operands.empty() ? 0 : 1; });
     if (stored_.contains(tensor) || !can_inline(tensor, reads, nodes)) {
       stored_.insert(tensor);
-      reads = {Read{
-          tensor, {compute->axes.begin(), compute->axes.end()}, compute->axes, false, false, {}}};
+      reads = {Read{tensor, join(compute->axes), compute->axes, false, false, {}}};
     }
     for (const Read& read : reads) {
       nodes_[read.kernel] += nodes;
@@ -278,8 +284,7 @@ Graph fuse(Graph graph, bool keeps_branches) {
     if (compute != nullptr) {
       const Expr body = expand(compute->body);
       if (sources.empty() || !is_view(compute->body)) sources.insert(tensor);
-      fused = make_tensor(tensor.dtype(), tensor.shape(), Compute{compute->axes, body}, {},
-                          name_for(sources));
+      fused = compute_over(compute->axes, body, {tensor->origin.op, name_for(sources)});
     } else {
       fused = with_operands(tensor, [&](const Tensor& operand) { return rebuilt.at(operand); });
     }

@@ -1,11 +1,16 @@
-// sum (x - z) * w = sum x * w - z * sum w. The last sum leaves out the taps that fall in the
-// padding, so it is tabulated for each kind of position: those near a border, and the interior.
+// A quantised layer sums `(x - z) * w`, where z is the input's zero point. Dot-product instructions
+// take only plain bytes, so the sum is rewritten as `sum x * w - z * sum w`. The second part is a
+// constant, but for the taps that fall in the padding. With three taps and a padding of one, it has
+// one value at the first position, one at the last, and one for all between. So it is tabulated for
+// each such kind of position, and joins the bias.
 #include "compiler/passes/graph/narrow_products.h"
 
 #include <algorithm>
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/borders.h"
+#include "compiler/passes/analysis/sum_of_products.h"
 #include "compiler/passes/graph/quantised.h"
 
 namespace kpack {
@@ -16,17 +21,8 @@ constexpr DType word = DType::int32;
 constexpr int64_t most_float_terms = INT32_MAX / (255 * 255);
 /// A float32 sum of this many is exact. One of a quarter as many can be read from its bits.
 constexpr int64_t most_exact_terms = (1 << 24) / (255 * 255);
-
-std::vector<Var> mentioned(std::vector<Var> vars, const Expr& x) {
-  std::erase_if(vars, [&](const Var& var) { return !x.mentions(var); });
-  return vars;
-}
-
-Shape extents_of(const std::vector<Var>& vars) {
-  Shape shape;
-  for (const Var& var : vars) shape.push_back(var.extent());
-  return shape;
-}
+/// No dot-product instruction pays on a run of fewer channels.
+constexpr int64_t least_dot_channels = 4;
 
 /// The positions along an axis that have the same taps in the padding are of one kind.
 struct Kinds {
@@ -42,41 +38,35 @@ struct Kinds {
 };
 
 std::optional<Kinds> kinds_along(const Var& axis, const Expr& covered) {
-  if (!axis.extent().is_constant()) return std::nullopt;
-  Interval interior = {0, axis.extent().constant() - 1};
+  Span interior{0, axis.extent()};
   for (const Expr& condition : conjuncts(covered)) {
     if (!condition.mentions(axis)) continue;
-    if (!condition.is(Op::holds)) return std::nullopt;
-    const Dim stride = stride_of(condition->dims[0], axis).value_or(0);
-    const int64_t margin = (condition->dims[0] - stride * axis).range().low;
-    if (stride == 0 || !stride.is_constant() || margin == -Interval::infinity) return std::nullopt;
-    if (stride.constant() > 0) {
-      interior.low = std::max(interior.low, -floor_divide(margin, stride.constant()));
-    } else {
-      interior.high = std::min(interior.high, floor_divide(margin, -stride.constant()));
-    }
+    const auto border =
+        condition.is(Op::holds) ? Border::of(condition->dims[0], axis) : std::nullopt;
+    const auto worst = border ? border->at_worst() : std::nullopt;
+    if (!worst) return std::nullopt;
+    interior.limit(*worst);
   }
-  if (interior.high < interior.low) return Kinds{axis};
-  return Kinds{axis, interior.low, interior.high - interior.low};
+  if (!axis.extent().is_constant() || !interior.begin.is_constant() || !interior.end.is_constant())
+    return std::nullopt;
+  const Dim skipped = interior.end - interior.begin - 1;
+  return proves(skipped) ? Kinds{axis, interior.begin, skipped} : Kinds{axis};
 }
 
 /// One such sum, within a Compute.
-class Product {
+class QuantisedProduct {
  public:
-  static std::optional<Product> match(const Expr& sum, const Tensor& owner, const Uses& uses) {
-    if (sum->combiner != Op::add || (sum.dtype() != word && sum.dtype() != DType::float32))
-      return std::nullopt;
-    const bool is_padded = sum[0].is(Op::when) && sum[0][2].is_value(0);
-    const Expr& term = is_padded ? sum[0][1] : sum[0];
-    if (!term.is(Op::multiply)) return std::nullopt;
-    const auto x = Quantised::match(term[0], uses);
-    const auto w = Quantised::match(term[1], uses);
+  static std::optional<QuantisedProduct> match(const Expr& sum, const Tensor& owner,
+                                               const Uses& uses) {
+    const std::optional<SumOfProducts> parts = SumOfProducts::match(sum);
+    if (!parts || (sum.dtype() != word && sum.dtype() != DType::float32)) return std::nullopt;
+    const auto x = Quantised::match(parts->inputs, uses);
+    const auto w = Quantised::match(parts->weights, uses);
     if (!x || !w || x->stored->tensor->is_constant) return std::nullopt;
 
-    Product product(sum, owner, is_padded ? sum[0][0] : literal(DType::boolean, 1), *x, *w);
+    QuantisedProduct product(*parts, owner, *x, *w);
     const Expr outside = cast(word, x->scale * w->scale) + x->zero;
-    const bool overflows =
-        is_float(sum.dtype()) && volume(extents_of(sum->bound)).range().high > most_float_terms;
+    const bool overflows = is_float(sum.dtype()) && product.terms() > most_float_terms;
     if (!mentioned(sum->bound, outside).empty() || overflows || !product.narrow_weights())
       return std::nullopt;
     return product;
@@ -96,39 +86,29 @@ class Product {
               : zero.is(Op::literal) ? sum_of(input) + *table
                                      : total - zero * *table;
     }
-    return is_float(sum_.dtype()) ? cast(sum_.dtype(), total) * (x_.scale * w_.scale) : total;
+    return is_real() ? cast(DType::float32, total) * (x_.scale * w_.scale) : total;
   }
 
  private:
-  Product(Expr sum, Tensor owner, Expr covered, Quantised x, Quantised w)
-      : sum_(std::move(sum)),
-        owner_(std::move(owner)),
-        covered_(std::move(covered)),
-        x_(std::move(x)),
-        w_(std::move(w)) {}
+  QuantisedProduct(SumOfProducts sum, Tensor owner, Quantised x, Quantised w)
+      : sum_(std::move(sum)), owner_(std::move(owner)), x_(std::move(x)), w_(std::move(w)) {}
 
+  bool is_real() const { return is_float(sum_.inputs.dtype()); }
   const std::vector<Var>& axes() const { return owner_.as<Compute>()->axes; }
 
-  Expr sum_of(const Expr& input) const {
-    return reduce(Op::add, sum_->bound, when(covered_, input * cast(word, weight_), 0));
-  }
-
-  /// A tensor of `value` over `vars`.
-  Tensor spread(const std::vector<Var>& vars, const Expr& value) const {
-    return make_tensor(value.dtype(), extents_of(vars), Compute{vars, value}, {}, owner_->origin);
-  }
+  Expr sum_of(const Expr& input) const { return sum_.sum_of(input * cast(word, weight_)); }
 
   /// Takes the zero point off the weights, and keeps them in as few bytes as then hold them.
   bool narrow_weights() {
     const Expr centred = cast(DType::int16, cast(word, w_.stored) - w_.zero);
     std::vector<Var> vars = mentioned(axes(), centred);
-    std::ranges::copy(mentioned(sum_->bound, centred), std::back_inserter(vars));
+    std::ranges::copy(mentioned(sum_.loops, centred), std::back_inserter(vars));
     const Tensor source = tensor_of(w_.stored);
     const Dim size = volume(extents_of(vars));
     if (!size.is_constant() || size.constant() > estimate(source.size()) ||
         !inside(position_of(w_.stored), source.size()).is_value(1))
       return false;
-    const Tensor wide = spread(vars, centred);
+    const Tensor wide = compute_over(vars, centred, owner_->origin);
     if (!wide->is_constant) return false;
 
     const Array values = evaluate(wide);
@@ -138,7 +118,7 @@ class Product {
       bytes.set(i, values.at(i));
       fits = fits && bytes.at(i).integer == values.at(i).integer;
     }
-    weight_ = constant(fits ? bytes : values).stored({vars.begin(), vars.end()});
+    weight_ = constant(fits ? bytes : values).stored(join(vars));
     return true;
   }
 
@@ -148,31 +128,31 @@ class Product {
     });
   }
 
-  int64_t terms() const { return volume(extents_of(sum_->bound)).range().high; }
+  int64_t terms() const { return volume(extents_of(sum_.loops)).range().high; }
 
   /// Whether it slides a window over too few channels to fill a dot product, as on an image.
   bool is_shallow() const {
-    std::vector<Var> channels = sum_->bound;
+    std::vector<Var> channels = sum_.loops;
     std::erase_if(channels, [&](const Var& var) {
       return std::ranges::count(x_.stored->dims, Dim(var)) == 0;
     });
-    return channels.size() < sum_->bound.size() && estimate(volume(extents_of(channels))) < 4;
+    return channels.size() < sum_.loops.size() &&
+           estimate(volume(extents_of(channels))) < least_dot_channels;
   }
 
   /// No dot product helps a depthwise or a shallow layer. A float multiply-add is one instruction
-  /// with no widening, and is exact on so short a sum.
+  /// with no widening, and is exact on so short a sum. But the inputs are then four times as large.
   bool suits_floats(const Target& target) const {
-    return target.has_fma && !target.is_microcontroller && (!shares_inputs() || is_shallow()) &&
+    return target.has_fma && !target.has_little_memory && (!shares_inputs() || is_shallow()) &&
            x_.zero->vars.empty() && terms() <= most_exact_terms;
   }
 
   Expr in_floats(const Expr& bias, NarrowCopies& copies) const {
     const std::vector<Var> vars = weight_->vars.list();
-    const Tensor weights = spread(vars, cast(DType::float32, weight_));
-    const Expr term =
-        copies.of(x_, DType::float32, x_.zero) * weights(Index(vars.begin(), vars.end()));
-    const Expr sum = reduce(Op::add, sum_->bound, when(covered_, term, 0));
-    if (is_float(sum_.dtype())) return sum * (x_.scale * w_.scale);
+    const Tensor weights = compute_over(vars, cast(DType::float32, weight_), owner_->origin);
+    const Expr term = copies.of(x_, DType::float32, x_.zero) * weights(vars);
+    const Expr sum = sum_.sum_of(term);
+    if (is_real()) return sum * (x_.scale * w_.scale);
     if (terms() > most_exact_terms / 4) return cast(word, sum) + bias;
     // Adding this leaves an integer in the low bits.
     const Expr shifter = literal(DType::float32, 0x1.8p23);
@@ -199,8 +179,8 @@ class Product {
     std::vector<Var> kinds;
     Index index;
     Rewriter examples;
-    for (const Var& axis : mentioned(axes(), covered_)) {
-      const auto along = kinds_along(axis, covered_);
+    for (const Var& axis : mentioned(axes(), sum_.covered)) {
+      const auto along = kinds_along(axis, sum_.covered);
       if (!along || weight_.mentions(axis)) return std::nullopt;
       examples.replace(axis, along->example(kinds.emplace_back(Var::index(along->count()))));
       index.push_back(along->of(axis));
@@ -210,14 +190,13 @@ class Product {
       kinds.push_back(channel);
       index.emplace_back(channel);
     }
-    const Tensor table = spread(kinds, example);
+    const Tensor table = compute_over(kinds, example, owner_->origin);
     if (!table->is_constant) return std::nullopt;
     return constant(evaluate(table)).stored(index);
   }
 
-  Expr sum_;
+  SumOfProducts sum_;
   Tensor owner_;
-  Expr covered_;  ///< False in the padding.
   Quantised x_;
   Quantised w_;
   Expr weight_;  ///< A load of the narrowed weights.
@@ -232,11 +211,7 @@ bool is_bias(const Expr& x) {
 }  // namespace
 
 Graph narrow_products(Graph graph, const Target& target) {
-  Uses uses;
-  for (const Tensor& root : roots_of(graph)) ++uses[root];
-  for (const Tensor& tensor : tensors_of(graph)) {
-    for (const Tensor& operand : tensor->operands) ++uses[operand];
-  }
+  Uses uses = count_uses(graph);
   NarrowCopies copies;
   const auto narrow = [&](const Tensor& tensor) {
     const auto* compute = tensor.as<Compute>();
@@ -249,7 +224,7 @@ Graph narrow_products(Graph graph, const Target& target) {
       if (!sum.is(Op::reduce) || !is_outside_reductions(sum, *compute) ||
           !done.insert(sum->fingerprint).second)
         return;
-      if (const auto product = Product::match(sum, tensor, uses))
+      if (const auto product = QuantisedProduct::match(sum, tensor, uses))
         rewrite.replace(x, product->rewrite(target, is_biased ? x[1] : literal(word, 0), copies));
     });
     return with_body(tensor, rewrite(compute->body));

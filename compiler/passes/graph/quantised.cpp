@@ -1,7 +1,5 @@
 #include "compiler/passes/graph/quantised.h"
 
-#include "compiler/ir/rewrite.h"
-
 namespace kpack {
 namespace {
 

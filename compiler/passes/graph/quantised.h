@@ -1,14 +1,9 @@
 // Sees through the ops that turn stored bytes into wider values.
 #pragma once
 
-#include <map>
-
-#include "compiler/ir/tensor.h"
+#include "compiler/ir/rewrite.h"
 
 namespace kpack {
-
-/// How many readers each tensor has.
-using Uses = std::map<Tensor, int>;
 
 /// An int32 or float32 that is `(stored - zero) * scale`.
 struct Quantised {

@@ -27,9 +27,8 @@ Expr quicken(const Expr& x) {
 }  // namespace
 
 Graph quicken_softmax(Graph graph) {
-  return rewrite_graph(std::move(graph), [](const Tensor&, const Tensor& tensor) {
-    const auto* compute = tensor.as<Compute>();
-    return compute != nullptr ? with_body(tensor, Rewriter(quicken)(compute->body)) : tensor;
+  return rewrite_bodies(std::move(graph), [](const Tensor&, const Compute& compute) {
+    return Rewriter(quicken)(compute.body);
   });
 }
 

@@ -1,6 +1,8 @@
 // The input is cut into overlapping tiles, and each is transformed into a few points. The
 // convolution is then one matrix product for each point, and a last transform gives a tile of
 // outputs. The transforms are separable, and the scheduler spans a whole tile to share their parts.
+// With three taps, for example, four outputs take six points and so six multiplications, not
+// twelve.
 //
 // On quantised values every step is exact. The transformed inputs and weights are int16. Sums may
 // wrap around, since only the result has to fit in an int32.
@@ -10,6 +12,7 @@
 #include <bit>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/sum_of_products.h"
 #include "compiler/passes/graph/winograd_tiles.h"
 
 namespace kpack {
@@ -50,20 +53,18 @@ bool has_types(const Convolution& c, DType sum, const Target& target) {
 
 std::optional<Convolution> match(const Expr& sum, const std::vector<Var>& axes,
                                  const Target& target) {
-  const bool is_padded = sum[0].is(Op::when) && sum[0][2].is_value(0);
-  const Expr& product = is_padded ? sum[0][1] : sum[0];
-  if (sum->combiner != Op::add || !product.is(Op::multiply)) return std::nullopt;
+  const std::optional<SumOfProducts> parts = SumOfProducts::match(sum);
+  if (!parts) return std::nullopt;
   const auto stored = [](const Expr& x) { return x.is(Op::cast) ? x[0] : x; };
-  Convolution found{stored(product[0]), stored(product[1]), {}, {}, {}, {}};
+  Convolution found{stored(parts->inputs), stored(parts->weights), {}, {}, {}, {}};
   if (!found.input.is(Op::load) || !found.weight.is(Op::load) ||
       !found.weight->tensor->is_constant || !has_types(found, sum.dtype(), target))
     return std::nullopt;
   if (!find_roles(found, axes) || found.slides.empty() || found.slides.size() > 2 ||
       sum->bound.size() != found.slides.size() + 1)
     return std::nullopt;
-  const Expr covered = found.covers(found.input->dims);
-  return (is_padded ? covered.same_as(sum[0][0]) : covered.is_value(1)) ? std::optional(found)
-                                                                        : std::nullopt;
+  return found.covers(found.input->dims).same_as(parts->covered) ? std::optional(found)
+                                                                 : std::nullopt;
 }
 
 /// An odd number has an inverse modulo 2^32, which undoes it even if the multiple wrapped around.
@@ -89,23 +90,21 @@ Expr transform(const std::vector<Tensor>& matrices, const Index& rows,
   return sum;
 }
 
-Tensor stage(const std::string& origin, DType type, const Shape& shape,
-             const std::function<Expr(const Index&)>& element) {
+Tensor step(const Origin& origin, DType type, const Shape& shape,
+            const std::function<Expr(const Index&)>& element) {
   return make_tensor(type, shape, compute(type, shape, element)->definition, {}, origin);
 }
 
 /// [points..., channel, filter], one axis at a time, since the evaluator shares nothing.
-Tensor transformed_weights(const Convolution& c, const std::string& origin) {
+Tensor transformed_weights(const Convolution& c, const Origin& origin) {
   std::vector<Var> vars;
-  Shape shape;
   for (const Slide& slide : c.slides) vars.push_back(slide.tap);
   vars.insert(vars.end(), {c.channel, c.filter});
-  for (const Var& var : vars) shape.push_back(var.extent());
   const DType type = c.input.dtype();
-  Tensor weights = make_tensor(type, shape, Compute{vars, cast(type, c.weight)}, {}, origin);
+  Tensor weights = compute_over(vars, cast(type, c.weight), origin);
   for (int64_t axis = 0; const Slide& slide : c.slides) {
     const Tensor g = c.matrices(slide).weight;
-    weights = stage(origin, type, splice(weights.shape(), axis, g.dim(0)), [&](const Index& i) {
+    weights = step(origin, type, splice(weights.shape(), axis, g.dim(0)), [&](const Index& i) {
       return sum_over({g.dim(1)}, [&](const Index& k) {
         return g(i[static_cast<size_t>(axis)], k) * weights(splice(i, axis, k));
       });
@@ -115,15 +114,14 @@ Tensor transformed_weights(const Convolution& c, const std::string& origin) {
   return weights;
 }
 
-Expr transformed(const Convolution& c, const std::string& origin) {
-  Shape tiles;
+Expr transformed(const Convolution& c, const Origin& origin) {
+  Shape tiles = extents_of(c.batch);
   Shape points;
   Index tile(c.batch.begin(), c.batch.end());
   Index within;
   std::vector<Tensor> input_matrices;
   std::vector<Tensor> output_matrices;
   int64_t divisor = 1;
-  for (const Var& axis : c.batch) tiles.push_back(axis.extent());
   for (const Slide& slide : c.slides) {
     const WinogradMatrices matrices = c.matrices(slide);
     divisor *= matrices.divisor;
@@ -138,7 +136,7 @@ Expr transformed(const Convolution& c, const std::string& origin) {
   const int64_t last = first_point + std::ssize(points);
 
   const Tensor inputs =
-      stage(origin, c.input.dtype(), join(tiles, points, c.channel.extent()), [&](const Index& i) {
+      step(origin, c.input.dtype(), join(tiles, points, c.channel.extent()), [&](const Index& i) {
         return transform(input_matrices, part(i, first_point, last), [&](const Index& offsets) {
           Rewriter at;
           at.replace(c.batch, i).replace(c.channel, i.back());
@@ -153,7 +151,7 @@ Expr transformed(const Convolution& c, const std::string& origin) {
       });
   const Tensor weights = transformed_weights(c, origin);
   const Tensor products =
-      stage(origin, c.sum_type(), join(tiles, points, c.filter.extent()), [&](const Index& i) {
+      step(origin, c.sum_type(), join(tiles, points, c.filter.extent()), [&](const Index& i) {
         return sum_over({c.channel.extent()}, [&](const Index& k) {
           return cast(c.sum_type(), inputs(part(i, 0, last), k)) *
                  cast(c.sum_type(), weights(part(i, first_point, last), k, i.back()));
@@ -167,16 +165,15 @@ Expr transformed(const Convolution& c, const std::string& origin) {
 }  // namespace
 
 Graph use_winograd(Graph graph, const Target& target) {
-  return rewrite_graph(std::move(graph), [&](const Tensor&, const Tensor& tensor) {
-    const auto* compute = tensor.as<Compute>();
-    if (compute == nullptr || !compute->body->has_reduce || tensor->is_constant) return tensor;
-    return with_body(tensor, Rewriter([&](const Expr& x) {
-                       const auto direct = x.is(Op::reduce) && is_outside_reductions(x, *compute)
-                                               ? match(x, compute->axes, target)
-                                               : std::nullopt;
-                       const auto tiled = direct ? with_best_tiles(*direct, target) : std::nullopt;
-                       return tiled ? transformed(*tiled, tensor->origin) : x;
-                     })(compute->body));
+  return rewrite_bodies(std::move(graph), [&](const Tensor& tensor, const Compute& compute) {
+    if (!compute.body->has_reduce || tensor->is_constant) return compute.body;
+    return Rewriter([&](const Expr& x) {
+      const auto direct = match(x, compute.axes, target);
+      const auto tiled = direct && is_outside_reductions(x, compute)
+                             ? with_best_tiles(*direct, target)
+                             : std::nullopt;
+      return tiled ? transformed(*tiled, tensor->origin) : x;
+    })(compute.body);
   });
 }
 

@@ -4,37 +4,40 @@
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/cost_model.h"
 
 namespace kpack {
 namespace {
 
+/// The guesses are rough, so the method must promise this much before it is used.
+constexpr double least_gain = 0.1;
+/// A product of fewer rows takes as long as one of this many: its tile waits for the weights.
+constexpr double least_rows = 6;
+/// A model was quantised in order to be small, so each byte of its weights counts this many times.
+constexpr double quantised_weight_price = 4;
+// Rounding errors grow quickly with the number of points, and multiply along two axes. Integers
+// must not overflow.
+constexpr int64_t max_points = 6;
+constexpr int64_t max_points_of_float_row = 8;
+
 /// With tiles of one output, this is the direct convolution.
 double cycles_of(const Convolution& c, const Target& target) {
-  // Prefetching can hide the weights' time, but they also cost their room in the pack and memory,
-  // above all in a model that was quantised to be small.
-  const double weight_bytes_per_cycle = c.is_quantised() ? 1.25 : 5;
-  constexpr double transform_bytes_per_cycle = 10;
-  double tiles = 1;
+  double tiles = likely(volume(extents_of(c.batch)));
   double points = 1;
-  for (const Var& axis : c.batch) tiles *= likely(axis.extent());
   for (const Slide& slide : c.slides) {
     tiles *= likely(slide.tiles());
-    points *= likely(slide.points());
+    points *= slide.points();
   }
-  const double channels = likely(c.channel.extent());
-  const auto in_vectors = [&](const Var& axis) {
-    return likely(round_up(estimate(axis.extent()), target.vector_bytes / 4));
+  const auto padded = [&](const Var& axis) {
+    return round_up(estimate(axis.extent()), target.lanes());
   };
-  const double filters = in_vectors(c.filter);
   const bool is_tiled = c.slides[0].tile > 1;
-  const double weights = points * channels * filters;
+  const double weights = points * likely(c.channel.extent()) * padded(c.filter);
   const double weight_bytes = weights * size_of((is_tiled ? c.input : c.weight).dtype());
-  const double products_per_cycle = (c.is_quantised() ? 0.75 : 0.5) * target.vector_bytes;
-  const double products = weights * std::max(tiles, 6.0) / products_per_cycle;
-  const double transformed_bytes =
-      is_tiled ? 4 * tiles * points * (in_vectors(c.channel) + filters) : 0;
-  return products + weight_bytes / weight_bytes_per_cycle +
-         transformed_bytes / transform_bytes_per_cycle;
+  const double transformed = is_tiled ? tiles * points * (padded(c.channel) + padded(c.filter)) : 0;
+  return product_cycles(weights * std::max(tiles, least_rows), c.is_quantised(), target) +
+         weight_cycles(weight_bytes, target) * (c.is_quantised() ? quantised_weight_price : 1) +
+         spill_cycles(transformed * size_of(c.sum_type()), target);
 }
 
 /// The most that a tensor of constant integers adds up to, in magnitude, along all axes but one.
@@ -43,7 +46,7 @@ int64_t largest_sum(const Expr& item, const Var& kept) {
   std::erase(others, kept);
   const Expr sums = reduce(Op::add, others, abs(cast(DType::int64, item)));
   const Expr most = reduce(Op::maximum, {kept}, sums);
-  return evaluate(make_tensor(DType::int64, {}, Compute{{}, most})).at(0).integer;
+  return evaluate(compute_over({}, most)).at(0).integer;
 }
 
 int64_t growth_through(const Tensor& matrix) {
@@ -70,10 +73,10 @@ bool fits_integers(const Convolution& c) {
 }  // namespace
 
 std::optional<Convolution> with_best_tiles(const Convolution& direct, const Target& target) {
-  // Rounding errors grow quickly with the number of points, and multiply along two axes.
-  const int64_t most_points = direct.slides.size() == 1 && !direct.is_quantised() ? 8 : 6;
+  const int64_t most_points =
+      direct.slides.size() == 1 && !direct.is_quantised() ? max_points_of_float_row : max_points;
   std::optional<Convolution> best;
-  double least = 0.9 * cycles_of(direct, target);
+  double least = (1 - least_gain) * cycles_of(direct, target);
   for (const int64_t tile : {2, 4}) {
     Convolution tiled = direct;
     for (Slide& slide : tiled.slides) slide.tile = tile;

@@ -8,16 +8,22 @@
 namespace kpack {
 namespace {
 
-/// In sizes of L2: a tensor that comes from far enough to wait for, and one that no cache holds.
-constexpr double distant = 4;
-constexpr double uncachable = 24;
+// Sizes of tensors, in sizes of L2.
+constexpr double evicted =
+    0.125;  ///< Other tensors have pushed it out of L1, or another core has it.
+constexpr double resident = 0.5;   ///< It stays in L2 while others stream past.
+constexpr double streamed = 2;     ///< Little of it is still in L2.
+constexpr double distant = 4;      ///< It comes from far enough to wait for.
+constexpr double uncachable = 24;  ///< No cache holds it.
+/// The next panel is fetched by at most this many tiles, so that each fetches whole lines.
+constexpr int64_t max_prefetching_tiles = 8;
 /// A window of more has enough arithmetic to hide the wait for its inputs.
 constexpr double max_fetched_taps = 80;
 
 }  // namespace
 
 bool CacheHints::outgrows(const Tensor& tensor, double share_of_l2) const {
-  return likely(tensor.size()) * size_of(tensor.dtype()) > share_of_l2 * likely(target_.l2_bytes);
+  return bytes_of(tensor) > share_of_l2 * target_.l2_bytes;
 }
 
 /// Only whole lines can be stored without reading them first.
@@ -26,22 +32,23 @@ bool CacheHints::bypasses_cache() const {
   const auto is_lines = [&](const Dim& elements) {
     return elements * size_of(output_.dtype()) % cache_line == 0;
   };
-  return plan_.lane && stride_of(nest_.position, plan_.lane) == Dim(1) && is_lines(plan_.panel) &&
-         is_lines(nest_.position - plan_.lane);
+  return tiling_.lane && stride_of(nest_.position, tiling_.lane) == Dim(1) &&
+         is_lines(schedule_.panel()) && is_lines(nest_.position - tiling_.lane);
 }
 
 /// Stores finish in order, so by themselves they wait for few lines at a time, above all those that
 /// another core has.
-Block CacheHints::next_outputs(const TilePlace& place) const {
-  if (!plan_.row || output_.as<Scratch>() != nullptr || !outgrows(output_, 1.0 / 8)) return {};
+Stmts CacheHints::next_outputs(const TilePlace& place) const {
+  if (!tiling_.row || output_.as<Scratch>() != nullptr || !outgrows(output_, evicted)) return {};
   std::vector<Expr> targets;
   for (const auto& [target, value] : place.assignments) targets.push_back(target);
-  return prefetch_lines(targets, stride_of(nest_.position, plan_.row).value_or(0) * plan_.rows);
+  return prefetch_lines(targets,
+                        stride_of(nest_.position, tiling_.row).value_or(0) * schedule_.rows);
 }
 
 /// The tiles of a transpose's square each fetch a part of the next one.
-Block CacheHints::next_square(const TilePlace& place) const {
-  const int64_t side = plan_.square_side;
+Stmts CacheHints::next_square(const TilePlace& place) const {
+  const int64_t side = schedule_.square_side;
   if (side == 0 || !outgrows(output_, distant)) return {};
   const Var row = Var::index(side);
   const Var column = Var::index(side);
@@ -49,69 +56,68 @@ Block CacheHints::next_square(const TilePlace& place) const {
   next.replace(nest_.outer, place.outer);
   Dim tile;
   int64_t tiles = 1;
-  for (size_t i = 0; const auto& [axis, runs, chunk] : plan_.axes) {
+  for (size_t i = 0; const auto& [axis, runs, chunk] : tiling_.axes) {
     const Dim& start = place.corner[i++];
     const Dim edge = start / side * side;
-    next.replace(axis, axis == plan_.row    ? edge + side + row
-                       : axis == plan_.lane ? edge + column
-                                            : start);
+    next.replace(axis, axis == tiling_.row    ? edge + side + row
+                       : axis == tiling_.lane ? edge + column
+                                              : start);
     tile = tile * chunk + start % side * chunk / side;
     tiles *= chunk;
   }
   const RowShare share{tile * side / tiles, std::max<int64_t>(side / tiles, 1), side};
-  Block block;
+  Stmts stmts;
   for (const Access& access : work_.accesses)
-    append(block, prefetch_square(next(access.load), row, column, share));
+    append(stmts, prefetch_square(next(access.load), row, column, share));
   if (!bypasses_cache())
-    append(block, prefetch_square(next(output_.stored({nest_.position})), row, column, share));
-  return block;
+    append(stmts, prefetch_square(next(output_.stored({nest_.position})), row, column, share));
+  return stmts;
 }
 
 /// While a gather copies one row of a large table, it fetches the row that it will copy next. That
 /// reads an index early, which is safe if no condition or other index guards it.
-Block CacheHints::next_lookup(const TilePlace& place) const {
+Stmts CacheHints::next_lookup(const TilePlace& place) const {
   std::vector<Access> lookups = work_.accesses;
   std::erase_if(lookups, [](const Access& access) { return !access.position.reads_data(); });
-  if (lookups.size() != 1 || !work_.conditions.empty() || plan_.axes.size() < 2 || !plan_.lane ||
-      plan_.row || !plan_.unrolled.empty() ||
-      stride_of(lookups[0].position, plan_.lane) != Dim(1) ||
-      !outgrows(tensor_of(lookups[0].load), distant))
+  if (lookups.size() != 1 || !work_.conditions.empty() || tiling_.axes.size() < 2 ||
+      !tiling_.lane || tiling_.row || !tiling_.unrolled.empty() ||
+      stride_of(lookups[0].position, tiling_.lane) != Dim(1) ||
+      !outgrows(lookups[0].tensor(), distant))
     return {};
   Rewriter next;
   next.replace(nest_.outer, place.outer);
-  for (size_t i = 0; i + 1 < plan_.axes.size(); ++i) {
-    const Var& axis = plan_.axes[i].var;
-    const bool is_innermost = i + 2 == plan_.axes.size();
+  for (size_t i = 0; i + 1 < tiling_.axes.size(); ++i) {
+    const Var& axis = tiling_.axes[i].var;
+    const bool is_innermost = i + 2 == tiling_.axes.size();
     next.replace(axis,
                  is_innermost ? min(place.corner[i] + 1, axis.extent() - 1) : place.corner[i]);
   }
   std::vector<Expr> loads;
   for (const Dim& column : place.columns)
-    loads.push_back(substitute(next(lookups[0].load), plan_.lane, column));
+    loads.push_back(substitute(next(lookups[0].load), tiling_.lane, column));
   return prefetch_lines(loads, 0);
 }
 
 /// A first layer reads short runs from several rows of several planes: more streams than the
 /// processor follows. So each tile fetches the lines that are new to the tile below it.
-Block CacheHints::next_windows(const TilePlace& place) const {
-  const Operands operands(work_, plan_.lane);
-  if (!plan_.row || !operands.is_contraction()) return {};
+Stmts CacheHints::next_windows(const TilePlace& place) const {
+  const Operands operands(work_, tiling_.lane);
+  if (!tiling_.row || !operands.is_contraction()) return {};
   const Access& inputs = *operands.broadcasts[0];
-  const Tensor image = tensor_of(inputs.load);
-  const int64_t step = estimate(stride_of(inputs.position, plan_.row).value_or(0));
+  const Tensor image = inputs.tensor();
+  const int64_t step = inputs.step(tiling_.row);
   const int64_t line = cache_line / size_of(image.dtype());
-  Shape taps;
-  for (const Var& loop : inputs.loops) taps.push_back(loop.extent());
+  const Shape taps = extents_of(inputs.loops);
   if (taps.size() < 2 || !volume(taps).is_constant() || inputs.trips() > max_fetched_taps ||
-      step <= 0 || step > line / 2 || inputs.position.reads_data() || !outgrows(image, 1.0 / 8))
+      step <= 0 || step > line / 2 || inputs.position.reads_data() || !outgrows(image, evicted))
     return {};
 
   Rewriter here;
   here.replace(nest_.outer, place.outer);
   Dim down;
-  for (size_t i = 0; const TiledAxis& axis : plan_.axes) {
+  for (size_t i = 0; const TiledAxis& axis : tiling_.axes) {
     here.replace(axis.var, place.corner[i++]);
-    if (axis.var != plan_.row && inputs.position.mentions(axis.var))
+    if (axis.var != tiling_.row && inputs.position.mentions(axis.var))
       down = stride_of(inputs.position, axis.var).value_or(0);
   }
   const Dim corner = here(inputs.position);
@@ -125,47 +131,53 @@ Block CacheHints::next_windows(const TilePlace& place) const {
     return prefetch_lines(loads, 0);
   };
   const ptrdiff_t present = std::ssize(lines_with(0));
-  const Block both = lines_with(down);
+  const Stmts both = lines_with(down);
   return {both.begin() + present, both.end()};
 }
 
-void CacheHints::fetch_weights(Block& tile, const TilePlace& place) const {
-  if (plan_.prefetching_rows == 0) return;
-  const Access& weights = *Operands(work_, plan_.lane).vectors[0];
+void CacheHints::fetch_weights(Stmts& tile, const TilePlace& place) const {
+  if (!schedule_.prefetches_weights) return;
+  const Access& weights = *Operands(work_, tiling_.lane).vectors[0];
   Dim first;
-  for (size_t i = 0; i < plan_.axes.size(); ++i) {
-    const Var& axis = plan_.axes[i].var;
-    if (!weights.position.mentions(axis)) first = first * axis.extent() + place.corner[i];
+  Dim rows = 1;  // That read one panel in turn.
+  for (size_t i = 0; i < tiling_.axes.size(); ++i) {
+    const auto& [axis, runs, chunk] = tiling_.axes[i];
+    if (weights.position.mentions(axis)) continue;
+    first = first * axis.extent() + place.corner[i];
+    rows =
+        rows * (chunk > 0 ? min(axis.extent(), chunk * (axis == tiling_.row ? schedule_.rows : 1))
+                          : axis.extent());
   }
-  prefetch_next_panel(tile, static_cast<int64_t>(weights.trips()) * plan_.panel * weights.depth,
-                      {first, place.rows, plan_.prefetching_rows});
+  prefetch_next_panel(tile,
+                      static_cast<int64_t>(weights.trips()) * schedule_.panel() * weights.depth,
+                      {first, place.rows, clamp(rows, 1, max_prefetching_tiles * schedule_.rows)});
 }
 
 /// For a plain product whose inputs outgrow the cache, and whose weights do not.
-void CacheHints::fetch_inputs(Block& tile, const TilePlace& place) const {
-  const Operands operands(work_, plan_.lane);
-  if (!plan_.row || !operands.is_contraction()) return;
+void CacheHints::fetch_inputs(Stmts& tile, const TilePlace& place) const {
+  const Operands operands(work_, tiling_.lane);
+  if (!tiling_.row || !operands.is_contraction()) return;
   const Access& inputs = *operands.broadcasts[0];
   const Dim row_elements = static_cast<int64_t>(inputs.trips()) * inputs.depth;
-  if (inputs.loops.size() == 1 && stride_of(inputs.position, plan_.row) == row_elements &&
-      outgrows(tensor_of(inputs.load), 2) && !outgrows(tensor_of(operands.vectors[0]->load), 0.5))
-    prefetch_next_rows(tile, tensor_of(inputs.load), place.rows, row_elements.constant());
+  if (inputs.loops.size() == 1 && stride_of(inputs.position, tiling_.row) == row_elements &&
+      outgrows(inputs.tensor(), streamed) && !outgrows(operands.vectors[0]->tensor(), resident))
+    prefetch_next_rows(tile, inputs.tensor(), place.rows, row_elements.constant());
 }
 
-Block CacheHints::apply(Block tile, const TilePlace& place) const {
-  Block block;
+Stmts CacheHints::apply(Stmts tile, const TilePlace& place) const {
+  Stmts stmts;
   if (nest_.value->has_reduce) {
     fetch_weights(tile, place);
     fetch_inputs(tile, place);
-    block = next_outputs(place);
-    append(block, next_windows(place));
+    stmts = next_outputs(place);
+    append(stmts, next_windows(place));
   } else {
     tile.back().bypasses_cache = bypasses_cache();
-    block = next_square(place);
-    append(block, next_lookup(place));
+    stmts = next_square(place);
+    append(stmts, next_lookup(place));
   }
-  append(block, std::move(tile));
-  return block;
+  append(stmts, std::move(tile));
+  return stmts;
 }
 
 }  // namespace kpack

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/passes/schedule/schedule.h"
+#include "compiler/passes/schedule/choose_schedule.h"
 
 namespace kpack {
 
@@ -17,23 +17,29 @@ struct TilePlace {
 /// write, and which results it need not keep.
 class CacheHints {
  public:
-  CacheHints(const Nest& nest, const Schedule& plan, Tensor output, const Target& target)
-      : nest_(nest), plan_(plan), output_(std::move(output)), target_(target), work_(nest) {}
+  CacheHints(const ScheduledNest& scheduled, const Target& target)
+      : nest_(scheduled.nest),
+        schedule_(scheduled.schedule),
+        tiling_(scheduled.tiling),
+        output_(scheduled.output),
+        target_(target),
+        work_(nest_) {}
 
-  Block apply(Block tile, const TilePlace& place) const;
+  Stmts apply(Stmts tile, const TilePlace& place) const;
 
  private:
   bool outgrows(const Tensor& tensor, double share_of_l2) const;
   bool bypasses_cache() const;
-  Block next_outputs(const TilePlace& place) const;
-  Block next_square(const TilePlace& place) const;
-  Block next_lookup(const TilePlace& place) const;
-  Block next_windows(const TilePlace& place) const;
-  void fetch_weights(Block& tile, const TilePlace& place) const;
-  void fetch_inputs(Block& tile, const TilePlace& place) const;
+  Stmts next_outputs(const TilePlace& place) const;
+  Stmts next_square(const TilePlace& place) const;
+  Stmts next_lookup(const TilePlace& place) const;
+  Stmts next_windows(const TilePlace& place) const;
+  void fetch_weights(Stmts& tile, const TilePlace& place) const;
+  void fetch_inputs(Stmts& tile, const TilePlace& place) const;
 
   const Nest& nest_;
-  const Schedule& plan_;
+  const Schedule& schedule_;
+  const Tiling& tiling_;
   Tensor output_;
   const Target& target_;
   Workload work_;

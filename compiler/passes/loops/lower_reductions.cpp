@@ -1,17 +1,39 @@
+// A tile's sums over the same loops advance together, as a list of updates `sum += term`, each
+// under its conditions. Loop by loop from the outermost, a condition is disposed of in the cheapest
+// way that it allows. One that no loop affects becomes a branch around them all. One that all
+// updates share, such as the padding above a row of pixels, becomes the loop's bounds. One that
+// differs between updates, such as the padding to the left, folds away when the loop is written
+// out.
 #include "compiler/passes/loops/lower_reductions.h"
 
 #include <algorithm>
 #include <span>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/borders.h"
 #include "compiler/passes/analysis/choose_lanes.h"
+#include "compiler/passes/schedule/schedule.h"
 
 namespace kpack {
 namespace {
 
+// Limits on the code that writing out a loop may make: in steps, for one whose conditions then
+// fold; in updates, for a short one; and in updates, for a whole window where instructions are
+// dear.
 constexpr int64_t max_unrolled_taps = 16;
 constexpr int64_t max_unrolled_updates = 96;
 constexpr int64_t max_window_updates = 64;
+/// Taps are reordered if that leaves at most this share of their loads.
+constexpr double overlapping_share = 0.75;
+// Out of order, a loop's own instructions are nearly free, so only long loops take several steps a
+// trip. In order, a trip has up to four times as many updates as it may have steps.
+constexpr int64_t long_loop = 16;
+constexpr int64_t very_long_loop = 64;
+constexpr int64_t max_scalar_steps = 16;
+constexpr int64_t max_vector_steps = 8;
+// A sum is split into parts that each have enough steps to pay for adding the parts up.
+constexpr int64_t max_partial_sums = 4;
+constexpr int64_t least_partial_steps = 4;
 
 /// `if (conditions) sum = combine(sum, term)`
 struct Update {
@@ -79,11 +101,11 @@ std::vector<Expr> take_common(Updates& updates, const std::function<bool(const E
   return common;
 }
 
-Block accumulate(Updates updates, std::span<const Var> loops, const Target& target);
+Stmts accumulate(Updates updates, std::span<const Var> loops, const Target& target);
 
 /// Overlapping windows read one element at several taps. Taking the updates element by element
 /// keeps a single one of them in a register at a time.
-Block unroll_taps(const Updates& updates, const Var& var, const Target& target) {
+Stmts unroll_taps(const Updates& updates, const Var& var, const Target& target) {
   std::vector<std::pair<int64_t, Update>> ordered;
   FingerprintSet elements;
   for (int64_t k = 0; k < var.extent().constant(); ++k) {
@@ -92,7 +114,7 @@ Block unroll_taps(const Updates& updates, const Var& var, const Target& target) 
       for (const Expr& load : find_all(update.term, Op::load)) {
         if (load->tensor->is_constant) continue;
         position = position_of(load).constant();
-        elements.insert(Fingerprint(load->fingerprint).add(0));
+        elements.insert(load->fingerprint);
         break;
       }
       ordered.emplace_back(position, std::move(update));
@@ -104,27 +126,26 @@ Block unroll_taps(const Updates& updates, const Var& var, const Target& target) 
       if (!load->tensor->is_constant) per_tap.insert(load->fingerprint);
     }
   }
-  if (4 * std::ssize(elements) <= 3 * std::ssize(per_tap) * var.extent().constant()) {
+  if (std::ssize(elements) <= overlapping_share * std::ssize(per_tap) * var.extent().constant()) {
     std::ranges::stable_sort(ordered, {}, [](const auto& entry) { return entry.first; });
   }
-  Block block;
+  Stmts stmts;
   for (const auto& [position, update] : ordered)
-    append(block, lower_tile({update.assignment()}, target));
-  return block;
+    append(stmts, lower_tile({update.assignment()}, target));
+  return stmts;
 }
 
-Block unroll(const Updates& updates, std::span<const Var> loops, const Dim& first, int64_t count,
+Stmts unroll(const Updates& updates, std::span<const Var> loops, const Dim& first, int64_t count,
              const Target& target) {
-  Block block;
+  Stmts stmts;
   for (int64_t k = 0; k < count; ++k)
-    append(block, accumulate(at(updates, loops[0], first + k), loops.subspan(1), target));
-  return block;
+    append(stmts, accumulate(at(updates, loops[0], first + k), loops.subspan(1), target));
+  return stmts;
 }
 
-/// A microcontroller spends whole cycles on a loop's own instructions.
 int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
-  if (!target.is_microcontroller) return steps >= 64 ? 4 : steps >= 16 ? 2 : 1;
-  const int64_t most = target.vector_bytes == 0 ? 16 : 8;
+  if (!target.issues_in_order) return steps >= very_long_loop ? 4 : steps >= long_loop ? 2 : 1;
+  const int64_t most = target.vector_bytes == 0 ? max_scalar_steps : max_vector_steps;
   return std::clamp<int64_t>(4 * most / std::ssize(updates), 1,
                              std::clamp<int64_t>(steps, 1, most));
 }
@@ -132,59 +153,49 @@ int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& targ
 /// Whether the outer loop of a small window is better written out, with a test on each of its rows.
 bool is_small_window(const Updates& updates, std::span<const Var> loops, const Target& target) {
   // LLVM would hoist whole vectors of dots' operands, only to spill them.
-  if (!target.is_microcontroller || loops.size() < 2 ||
+  if (!target.issues_in_order || loops.size() < 2 ||
       (target.dot.has_scalar_sums && updates[0].term.is(Op::dot)))
     return false;
-  Dim steps = std::ssize(updates);
-  for (const Var& var : loops) steps = steps * var.extent();
+  const Dim steps = std::ssize(updates) * volume(extents_of({loops.begin(), loops.end()}));
   return steps.is_constant() && steps.constant() <= max_window_updates;
 }
 
 /// Runs the first loop only over the values at which the conditions common to all updates hold.
-Block clamped_loop(Updates updates, std::span<const Var> loops, const Target& target) {
+Stmts clamped_loop(Updates updates, std::span<const Var> loops, const Target& target) {
   const Var& var = loops[0];
-  Dim begin = 0;
-  Dim end = var.extent();
   const auto is_bound = [&](const Expr& c) {
-    if (!c.is(Op::holds) || c->dims[0].reads_data()) return false;
-    const Dim stride = stride_of(c->dims[0], var).value_or(0);
-    return stride != 0 && stride.is_constant() &&
+    return c.is(Op::holds) && Border::of(c->dims[0], var) &&
            std::ranges::none_of(loops.subspan(1),
                                 [&](const Var& inner) { return c.mentions(inner); });
   };
-  for (const Expr& bound : take_common(updates, is_bound)) {
-    const Dim stride = stride_of(bound->dims[0], var).value_or(0);
-    const Dim rest = bound->dims[0] - stride * var;
-    if (stride.constant() > 0) {
-      begin = max(begin, ceil_divide(-rest, stride));
-    } else {
-      end = min(end, rest / -stride + 1);
-    }
-  }
+  Span span{0, var.extent()};
+  for (const Expr& bound : take_common(updates, is_bound))
+    span.limit(*Border::of(bound->dims[0], var));
+  const auto& [begin, end] = span;
   const Dim trips = end - begin;
   const int64_t step = loops.size() == 1 && trips.is_constant()
                            ? steps_per_trip(trips.constant(), updates, target)
                            : 1;
-  Block block = loop(0, trips / step, [&](const Dim& k) {
+  Stmts stmts = loop(0, trips / step, [&](const Dim& k) {
     return unroll(updates, loops, begin + k * step, step, target);
   });
   if (step > 1)
-    append(block, unroll(updates, loops, end - trips % step, trips.constant() % step, target));
-  return block;
+    append(stmts, unroll(updates, loops, end - trips % step, trips.constant() % step, target));
+  return stmts;
 }
 
-Block accumulate(Updates updates, std::span<const Var> loops, const Target& target) {
+Stmts accumulate(Updates updates, std::span<const Var> loops, const Target& target) {
   if (updates.empty()) return {};
   const std::vector<Expr> invariant = take_common(updates, [&](const Expr& c) {
     return c.is(Op::holds) && !c->dims[0].reads_data() &&
            std::ranges::none_of(loops, [&](const Var& var) { return c.mentions(var); });
   });
 
-  Block block;
+  Stmts stmts;
   if (loops.empty()) {
     std::vector<Assignment> tile;
     for (const Update& update : updates) tile.push_back(update.assignment());
-    block = lower_tile(std::move(tile), target);
+    stmts = lower_tile(std::move(tile), target);
   } else {
     const Var& var = loops[0];
     const int64_t taps = var.extent().is_constant() ? var.extent().constant() : INT32_MAX;
@@ -196,19 +207,19 @@ Block accumulate(Updates updates, std::span<const Var> loops, const Target& targ
       return std::ranges::any_of(
           update.conditions, [&](const Expr& c) { return c.mentions(var) && !lane_of(c->vars); });
     });
-    const bool is_short = loops.size() == 1 && !has_common && taps < 8 &&
+    const bool is_short = loops.size() == 1 && !has_common && taps <= max_short_taps &&
                           taps * std::ssize(updates) <= max_unrolled_updates;
-    if (is_short || (taps < 8 && is_small_window(updates, loops, target)) ||
+    if (is_short || (taps <= max_short_taps && is_small_window(updates, loops, target)) ||
         (uneven && taps <= max_unrolled_taps)) {
-      block = loops.size() == 1 && !updates[0].term.is(Op::dot)
+      stmts = loops.size() == 1 && !updates[0].term.is(Op::dot)
                   ? unroll_taps(updates, var, target)
                   : unroll(updates, loops, 0, taps, target);
     } else {
-      block = clamped_loop(std::move(updates), loops, target);
+      stmts = clamped_loop(std::move(updates), loops, target);
     }
   }
-  for (const Expr& condition : invariant) block = branch(condition, std::move(block));
-  return block;
+  for (const Expr& condition : invariant) stmts = branch(condition, std::move(stmts));
+  return stmts;
 }
 
 /// An outermost reduction of a tile, and when its value is needed.
@@ -258,10 +269,11 @@ Expr split_reductions(const Expr& value, int lanes, int64_t tile_size, const Tar
     const bool is_windowed =
         std::ranges::any_of(find_all(x, Op::holds), [&](const Expr& c) { return c.mentions(var); });
     const int64_t wanted =
-        std::min<int64_t>(target.accumulators_in_flight / (tile_size * count), 4);
-    const int64_t parts = is_windowed ? 1
-                                      : std::clamp<int64_t>(estimate(var.extent()) / width / 4, 1,
-                                                            std::max<int64_t>(wanted, 1));
+        std::min<int64_t>(target.accumulators_in_flight / (tile_size * count), max_partial_sums);
+    const int64_t parts =
+        is_windowed ? 1
+                    : std::clamp<int64_t>(estimate(var.extent()) / width / least_partial_steps, 1,
+                                          std::max<int64_t>(wanted, 1));
     if (parts * width == 1) return x;
 
     // `trips` steps of `copies` vectors each, from `start`.
@@ -288,7 +300,7 @@ Expr split_reductions(const Expr& value, int lanes, int64_t tile_size, const Tar
   })(value);
 }
 
-Block lower_tile(std::vector<Assignment> tile, const Target& target) {
+Stmts lower_tile(std::vector<Assignment> tile, const Target& target) {
   std::vector<Needed> found;
   FingerprintSet seen;
   for (const auto& [target, value] : tile) {
@@ -299,7 +311,7 @@ Block lower_tile(std::vector<Assignment> tile, const Target& target) {
     find_reductions(finish(std::move(parent)), literal(DType::boolean, 1), seen, found);
   }
 
-  Block block;
+  Stmts stmts;
   Rewriter with_sums;
   while (!found.empty()) {
     const std::vector<Var> loops = found[0].reduction->bound;
@@ -319,12 +331,12 @@ Block lower_tile(std::vector<Assignment> tile, const Target& target) {
       extract_conditions(updates.emplace_back(Update{sum, reduction->combiner, {}, term}));
     }
     std::erase_if(found, [&](const Needed& needed) { return needed.reduction->bound == loops; });
-    block.push_back(write(std::move(starts)));
-    append(block, accumulate(std::move(updates), loops, target));
+    stmts.push_back(write(std::move(starts)));
+    append(stmts, accumulate(std::move(updates), loops, target));
   }
   for (Assignment& assignment : tile) assignment.value = with_sums(assignment.value);
-  block.push_back(write(std::move(tile)));
-  return block;
+  stmts.push_back(write(std::move(tile)));
+  return stmts;
 }
 
 }  // namespace kpack

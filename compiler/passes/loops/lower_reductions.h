@@ -12,6 +12,6 @@ Expr split_reductions(const Expr& value, int lanes, int64_t tile_size, const Tar
 
 /// Writes one tile. Its reductions become loops, and those over the same variables share them, each
 /// with a register for its running value.
-Block lower_tile(std::vector<Assignment> tile, const Target& target);
+Stmts lower_tile(std::vector<Assignment> tile, const Target& target);
 
 }  // namespace kpack

@@ -8,6 +8,9 @@
 namespace kpack {
 namespace {
 
+/// Where the rows are symbolic, one tile may be all of them, but seldom with fewer than this.
+constexpr int64_t least_symbolic_rows = 3;
+
 /// About the share's part of `dim`, with no division left in a loop.
 Dim part_of(const Dim& dim, const RowShare& share) {
   Dim part = Dim(dim.constant() * share.count) / share.total;
@@ -17,9 +20,9 @@ Dim part_of(const Dim& dim, const RowShare& share) {
   return part;
 }
 
-bool has_loop(const Block& block) {
+bool has_loop(const Stmts& stmts) {
   return std::ranges::any_of(
-      block, [](const Stmt& stmt) { return stmt.kind == Stmt::Kind::loop || has_loop(stmt.body); });
+      stmts, [](const Stmt& stmt) { return stmt.kind == Stmt::Kind::loop || has_loop(stmt.body); });
 }
 
 Expr first_weights(const Stmt& loop) {
@@ -34,34 +37,34 @@ Expr first_weights(const Stmt& loop) {
 
 }  // namespace
 
-Block prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead) {
-  Block block;
+Stmts prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead) {
+  Stmts stmts;
   FingerprintSet lines;
   for (const Expr& load : loads) {
     const Var lane = lane_of(load->vars);
     const Dim first = lane ? substitute(position_of(load), lane, 0) : position_of(load);
     const int64_t offset = first.constant() * size_of(load.dtype()) / cache_line;
     if (lines.insert((first - first.constant() + offset).fingerprint()).second)
-      block.push_back(prefetch(tensor_of(load).stored({first + ahead})));
+      stmts.push_back(prefetch(tensor_of(load).stored({first + ahead})));
   }
-  return block;
+  return stmts;
 }
 
-Block prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows) {
+Stmts prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows) {
   const Dim position = position_of(load);
   if (position.reads_data() || !position.mentions(a) || !position.mentions(b)) return {};
   const auto [across, along] = stride_of(position, a) == Dim(1) ? std::pair(b, a) : std::pair(a, b);
-  Block block;
+  Stmts stmts;
   for (int64_t row = 0; row < rows.count; ++row) {
     for (int64_t i = 0; i < rows.total.constant(); i += cache_line / size_of(load.dtype())) {
       const Dim start = Rewriter().replace(across, rows.first + row).replace(along, i)(position);
-      block.push_back(prefetch(tensor_of(load).stored({start})));
+      stmts.push_back(prefetch(tensor_of(load).stored({start})));
     }
   }
-  return block;
+  return stmts;
 }
 
-void prefetch_next_rows(Block& tile, const Tensor& inputs, int64_t rows, int64_t row_elements) {
+void prefetch_next_rows(Stmts& tile, const Tensor& inputs, int64_t rows, int64_t row_elements) {
   for (Stmt& loop : tile) {
     if (loop.kind != Stmt::Kind::loop || has_loop(loop.body)) continue;
     Expr first;
@@ -75,7 +78,7 @@ void prefetch_next_rows(Block& tile, const Tensor& inputs, int64_t rows, int64_t
   }
 }
 
-void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share) {
+void prefetch_next_panel(Stmts& tile, int64_t panel_elements, const RowShare& share) {
   // It may be the only row, and then streams its weights, which the processor foresees by itself.
   if (share.count == 1 && !share.total.is_constant()) return;
   for (Stmt& stmt : tile) {
@@ -90,9 +93,8 @@ void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& sh
     const Dim ahead = panel + panel_elements +
                       share.first % share.total * (panel_elements / share.total) +
                       part_of(position - panel, share);
-    // Where the rows are symbolic, one tile may be all of them.
-    const int64_t rows =
-        share.total.is_constant() ? share.total.constant() : std::max<int64_t>(share.count, 3);
+    const int64_t rows = share.total.is_constant() ? share.total.constant()
+                                                   : std::max(share.count, least_symbolic_rows);
     const int64_t step = estimate(stride_of(position, stmt.var).value_or(0)) * share.count / rows;
     const int64_t line = cache_line / size_of(weights.dtype());
     for (int64_t offset = 0; offset < std::max<int64_t>(step, 1); offset += line)

@@ -13,17 +13,17 @@ struct RowShare {
 
 /// Makes a tile's inner loops fetch their share of the next panel of packed weights. Memory is then
 /// kept busy all the while, and not just for the first tile to read each panel.
-void prefetch_next_panel(Block& tile, int64_t panel_elements, const RowShare& share);
+void prefetch_next_panel(Stmts& tile, int64_t panel_elements, const RowShare& share);
 
 /// Makes the inner loops of a tile, whose `rows` of `inputs` lie one after another, fetch the rows
 /// of the next tile. The processor foresees little of several short streams that are read side by
 /// side.
-void prefetch_next_rows(Block& tile, const Tensor& inputs, int64_t rows, int64_t row_elements);
+void prefetch_next_rows(Stmts& tile, const Tensor& inputs, int64_t rows, int64_t row_elements);
 
 /// Fetches some rows of a square, as they run in memory. The square is `load` over `a` and `b`.
-Block prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows);
+Stmts prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows);
 
 /// Fetches the lines that hold these vectors, were they `ahead` elements further on.
-Block prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead);
+Stmts prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead);
 
 }  // namespace kpack

@@ -7,9 +7,9 @@
 namespace kpack {
 namespace {
 
-/// By tensor. False if the block does more than write, under conditions that all trips share.
-bool find_targets(const Block& block, const Var& var, std::map<Tensor, Expr>& targets) {
-  return std::ranges::all_of(block, [&](const Stmt& stmt) {
+/// By tensor. False if they do more than write, under conditions that all trips share.
+bool find_targets(const Stmts& stmts, const Var& var, std::map<Tensor, Expr>& targets) {
+  return std::ranges::all_of(stmts, [&](const Stmt& stmt) {
     if (stmt.kind == Stmt::Kind::branch)
       return !stmt.condition.mentions(var) && find_targets(stmt.body, var, targets);
     for (const auto& [target, value] : stmt.assignments) {
@@ -38,9 +38,9 @@ int lanes_for(const Stmt& loop, const Target& target) {
 
 }  // namespace
 
-Block vectorise_loops(const Block& block, const Target& target) {
-  Block result;
-  for (Stmt stmt : block) {
+Stmts vectorise_loops(const Stmts& stmts, const Target& target) {
+  Stmts result;
+  for (Stmt stmt : stmts) {
     if (const int lanes = lanes_for(stmt, target); lanes > 1) {
       const Dim vectors = max(stmt.end - stmt.begin, 0) / lanes;
       append(result, loop(0, vectors, [&](const Dim& i) {

@@ -11,47 +11,47 @@ namespace {
 
 class NestWriter {
  public:
-  NestWriter(const Nest& nest, const Schedule& plan, const Target& target, Tensor output)
-      : nest_(nest),
-        plan_(plan),
+  NestWriter(const ScheduledNest& scheduled, const Target& target)
+      : nest_(scheduled.nest),
+        schedule_(scheduled.schedule),
+        tiling_(scheduled.tiling),
         target_(target),
-        output_(std::move(output)),
-        hints_(nest, plan, output_, target),
-        interior_value_(nest.value) {
+        output_(scheduled.output),
+        hints_(scheduled, target) {
     Rewriter inside;
-    for (const Dim& condition : plan.border_conditions)
+    for (const Dim& condition : tiling_.border_conditions)
       inside.replace(holds(condition), literal(DType::boolean, 1));
-    interior_value_ = inside(nest.value);
+    interior_value_ = inside(nest_.value);
   }
 
-  Block write_unit(const Index& outer, const Dim& unit) {
+  Stmts write_unit(const Index& outer, const Dim& unit) {
     outer_ = outer;
     // A square's tiles follow the output through memory, and the squares follow the input.
     const auto turned = [&](Index index) {
-      if (plan_.square_side > 0) std::swap(index[index.size() - 2], index.back());
+      if (schedule_.square_side > 0) std::swap(index[index.size() - 2], index.back());
       return index;
     };
-    unit_ = turned(unflatten(unit, turned(plan_.chunks())));
+    unit_ = turned(unflatten(unit, turned(tiling_.chunks())));
     return write_axis(0);
   }
 
  private:
   struct Place {
     Dim start;
-    const Run* run;
+    const TileRun* run;
   };
 
-  Block write_axis(size_t depth) {
-    if (depth == plan_.axes.size()) return write_tile();
-    const TiledAxis& axis = plan_.axes[depth];
+  Stmts write_axis(size_t depth) {
+    if (depth == tiling_.axes.size()) return write_tile();
+    const TiledAxis& axis = tiling_.axes[depth];
     const Dim begin = unit_[depth] * axis.chunk;
     const Dim end = axis.chunk > 0 ? begin + axis.chunk : axis.tiles();
-    Block block;
+    Stmts stmts;
     Dim first;  // The number of the run's first tile.
-    for (const Run& run : axis.runs) {
+    for (const TileRun& run : axis.runs) {
       const auto body = [&](const Dim& tile) {
         places_.push_back({run.start + tile * run.size, &run});
-        Block inner = write_axis(depth + 1);
+        Stmts inner = write_axis(depth + 1);
         places_.pop_back();
         return inner;
       };
@@ -59,19 +59,19 @@ class NestWriter {
       if (run.count.range().high == 1 || run.most == Dim(1)) {
         const Expr is_due =
             axis.chunk > 0 ? begin <= first && first < end : literal(DType::boolean, 1);
-        append(block, branch(run.count > 0 && is_due, body(0)));
+        append(stmts, branch(run.count > 0 && is_due, body(0)));
       } else if (axis.chunk == 1) {
-        append(block, branch(inside(begin - first, run.count), body(begin - first)));
+        append(stmts, branch(inside(begin - first, run.count), body(begin - first)));
       } else {
-        append(block, loop(max(begin - first, 0),
+        append(stmts, loop(max(begin - first, 0),
                            axis.chunk > 0 ? min(end - first, run.count) : run.count, body));
       }
       first = first + run.count;
     }
-    return block;
+    return stmts;
   }
 
-  Block write_tile() const {
+  Stmts write_tile() const {
     Rewriter outer;
     outer.replace(nest_.outer, outer_);
     Index rows = {0};
@@ -79,11 +79,11 @@ class NestWriter {
     bool interior = false;
     for (size_t i = 0; i < places_.size(); ++i) {
       const auto& [start, run] = places_[i];
-      const Var& var = plan_.axes[i].var;
-      if (var == plan_.row) {
+      const Var& var = tiling_.axes[i].var;
+      if (var == tiling_.row) {
         interior = run->interior;
         for (rows.clear(); std::ssize(rows) < run->size;) rows.push_back(start + std::ssize(rows));
-      } else if (var == plan_.lane) {
+      } else if (var == tiling_.lane) {
         columns = vectors_of(start, *run);
       } else {
         outer.replace(var, start);
@@ -91,49 +91,50 @@ class NestWriter {
     }
 
     const Expr value = split_reductions(outer(interior ? interior_value_ : nest_.value),
-                                        plan_.lane ? 1 : plan_.lanes,
+                                        tiling_.lane ? 1 : schedule_.lanes,
                                         std::ssize(rows) * std::ssize(columns), target_);
     const Expr element = output_.stored({outer(nest_.position)});
     std::vector<Assignment> tile;
-    Shape spans;
-    for (const Var& axis : plan_.unrolled) spans.push_back(axis.extent());
+    const Shape spans = extents_of(tiling_.unrolled);
     for (const Dim& row : rows) {
       for (const Dim& column : columns) {
         for (int64_t point = 0; point < volume(spans).constant(); ++point) {
           Rewriter here;
-          here.replace(plan_.unrolled, unflatten(point, spans));
-          if (plan_.row) here.replace(plan_.row, row);
-          if (plan_.lane) here.replace(plan_.lane, column);
+          here.replace(tiling_.unrolled, unflatten(point, spans));
+          if (tiling_.row) here.replace(tiling_.row, row);
+          if (tiling_.lane) here.replace(tiling_.lane, column);
           tile.push_back({here(element), here(value)});
         }
       }
     }
-    Block block = lower_tile(tile, target_);
-    if (target_.is_microcontroller) return block;
+    Stmts stmts = lower_tile(tile, target_);
+    if (!target_.has_cache()) return stmts;
     Index corner;
     for (const Place& place : places_) corner.push_back(place.start);
-    return hints_.apply(std::move(block), {outer_, corner, std::ssize(rows), columns, tile});
+    return hints_.apply(std::move(stmts), {outer_, corner, std::ssize(rows), columns, tile});
   }
 
   /// The positions along the lane axis of each vector in a tile.
-  Index vectors_of(const Dim& start, const Run& run) const {
+  Index vectors_of(const Dim& start, const TileRun& run) const {
     Index vectors;
-    for (int64_t offset = 0; offset < run.size; offset += plan_.lanes) {
-      const Dim used = clamp(run.used - offset, 0, plan_.lanes);
+    for (int64_t offset = 0; offset < run.size; offset += schedule_.lanes) {
+      const Dim used = clamp(run.used - offset, 0, schedule_.lanes);
       if (used == 0) break;
-      vectors.push_back(start + offset +
-                        (used == plan_.lanes ? whole_vector_ : Var::index(used, plan_.lanes)));
+      vectors.push_back(
+          start + offset +
+          (used == schedule_.lanes ? whole_vector_ : Var::index(used, schedule_.lanes)));
     }
     return vectors;
   }
 
   const Nest& nest_;
-  const Schedule& plan_;
+  const Schedule& schedule_;
+  const Tiling& tiling_;
   const Target& target_;
   Tensor output_;
   CacheHints hints_;
   Expr interior_value_;
-  Var whole_vector_ = Var::index(plan_.lanes, plan_.lanes);
+  Var whole_vector_ = Var::index(schedule_.lanes, schedule_.lanes);
   Index outer_;
   Index unit_;
   std::vector<Place> places_;
@@ -141,10 +142,9 @@ class NestWriter {
 
 }  // namespace
 
-Block write_unit(const ScheduledNest& scheduled, const Index& outer, const Dim& unit,
+Stmts write_unit(const ScheduledNest& scheduled, const Index& outer, const Dim& unit,
                  const Target& target) {
-  return NestWriter(scheduled.nest, scheduled.plan, target, scheduled.output)
-      .write_unit(outer, unit);
+  return NestWriter(scheduled, target).write_unit(outer, unit);
 }
 
 }  // namespace kpack

@@ -54,7 +54,7 @@ void choose_streams(std::vector<Task>& tasks,
     // A kernel stays with the memsets that clean up for it.
     if (i > 0 && tasks[i - 1].kind == StepKind::memset) best = tasks[i - 1].stream;
     best = tasks[i].stream = tasks[i].pin.value_or(best);
-    constexpr int64_t longest = int64_t{1} << 40;
+    constexpr int64_t longest = int64_t{1} << 40;  // So that sums cannot overflow.
     free_at[best] = done_at[i] =
         std::max(free_at[best], ready) +
         std::clamp<int64_t>(estimate(tasks[i].kernel.operations), 1, longest);

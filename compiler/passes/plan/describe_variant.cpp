@@ -14,7 +14,7 @@ namespace {
 using schema::Space;
 using schema::StepKind;
 
-uint32_t narrow(size_t count) { return static_cast<uint32_t>(count); }
+uint32_t to_u32(size_t count) { return static_cast<uint32_t>(count); }
 
 std::vector<Var> symbols_of(const Graph& graph) {
   VarSet symbols;
@@ -32,7 +32,7 @@ class VariantWriter {
         pack_(pools.pack),
         program_(symbols_of(entry.graph)) {}
 
-  schema::VariantT write(std::optional<int64_t> max_arena) {
+  UnlinkedVariant write(std::optional<int64_t> max_arena) {
     write_signature();
     for (const Guard& guard : plan_.guards) program_.check(guard);
     arena_ = plan_arena(plan_, Space::arena, program_);
@@ -44,8 +44,8 @@ class VariantWriter {
     variant_.arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
     variant_.arena_alignment = arena_alignment;
-    variant_.stream_count = narrow(plan_.stream_count);
-    variant_.event_count = narrow(plan_.event_count);
+    variant_.stream_count = to_u32(plan_.stream_count);
+    variant_.event_count = to_u32(plan_.event_count);
     for (size_t i = 0; i < plan_.input_count + plan_.output_count; ++i) record_of(i);
     for (Phase& phase : plan_.phases) write_phase(phase);
     // The last phase is never skipped, so it leaves the shapes of the outputs behind.
@@ -56,7 +56,7 @@ class VariantWriter {
       variant_.architecture = code_.target().architecture;
       variant_.features = code_.target().features;
     }
-    return std::move(variant_);
+    return {std::move(variant_), std::move(functions_)};
   }
 
  private:
@@ -85,7 +85,7 @@ class VariantWriter {
     std::string peak;
     for (const size_t i : arena_.peak) {
       const Buffer& buffer = plan_.buffers[i];
-      peak += fmt::format("\n  {} bytes from {}", buffer.bytes().range().high, buffer.origin);
+      peak += fmt::format("\n  {} bytes from {}", buffer.bytes().range().high, buffer.origin.text);
     }
     throw Error("the arena needs {} bytes, but --max-arena is {}; at its peak it holds{}",
                 arena_.bytes.range.high, limit, peak);
@@ -96,7 +96,7 @@ class VariantWriter {
   void check_addressable() const {
     for (const Buffer& buffer : plan_.buffers) {
       if (code_.target().pointer_bits == 64 || buffer.bytes().range().low <= INT32_MAX) continue;
-      throw Error("{} takes {} bytes, more than a 32-bit target can address", buffer.origin,
+      throw Error("{} takes {} bytes, more than a 32-bit target can address", buffer.origin.text,
                   buffer.bytes().range().low);
     }
   }
@@ -122,14 +122,14 @@ class VariantWriter {
     if (!is_new) return entry->second;
     const Buffer& buffer = plan_.buffers[index];
     const Buffer& whole = plan_.buffers[plan_.whole_of(index)];
-    const uint32_t first_dim = narrow(variant_.dims.size());
-    const schema::Size bytes = within(buffer.origin, [&] {
+    const uint32_t first_dim = to_u32(variant_.dims.size());
+    const schema::Size bytes = within(buffer.origin.text, [&] {
       for (const Dim& dim : buffer.shape) variant_.dims.push_back(program_.size_of(dim));
       return program_.size_of(buffer.bytes());
     });
     variant_.tensors.emplace_back(
         offset_of(index), bytes, first_dim, static_cast<uint8_t>(buffer.shape.size()),
-        static_cast<uint8_t>(buffer.dtype), whole.space, narrow(whole.index));
+        static_cast<uint8_t>(buffer.dtype), whole.space, to_u32(whole.index));
     return entry->second;
   }
 
@@ -163,24 +163,24 @@ class VariantWriter {
     const auto operations = program_.value_of(capacity_of(kernel.operations).value_or(0));
     record.operations = std::make_unique<schema::Size>(DimProgram::size_of(operations, operations));
     record.failures = kernel.failures;
-    record.code_offset = code_.add(std::move(kernel));
+    functions_[variant_.kernels.size() - 1] = code_.add(std::move(kernel));
   }
 
   void write_foreign(const Foreign& foreign, schema::KernelT& record) {
     foreign.kernel->describe(record, pack_);
-    record.output_count = narrow(foreign.outputs.size());
+    record.output_count = to_u32(foreign.outputs.size());
     record.op = std::make_unique<schema::OpT>(*foreign.op);
     record.operations = std::make_unique<schema::Size>(0, -1, -1);
     if (record.kind != schema::KernelKind::cpu) return;
-    record.code_offset = within(
+    functions_[variant_.kernels.size() - 1] = within(
         record.name, [&] { return code_.add(foreign.kernel->binary, foreign.kernel->symbol); });
   }
 
   uint32_t write_kernel(Task& task) {
     schema::KernelT& record = *variant_.kernels.emplace_back(std::make_unique<schema::KernelT>());
-    record.name = task.name;
-    record.input_count = narrow(task.reads.size());
-    record.output_count = narrow(task.writes.size());
+    record.name = task.origin.text;
+    record.input_count = to_u32(task.reads.size());
+    record.output_count = to_u32(task.writes.size());
     for (const size_t buffer : task.reads) record.arguments.push_back(use(buffer));
     for (const size_t buffer : task.writes) record.arguments.push_back(use(buffer));
     if (task.foreign.kernel) {
@@ -188,7 +188,7 @@ class VariantWriter {
     } else {
       write_generated(std::move(task.kernel), record);
     }
-    return narrow(variant_.kernels.size() - 1);
+    return to_u32(variant_.kernels.size() - 1);
   }
 
   void write_phase(Phase& phase) {
@@ -196,10 +196,10 @@ class VariantWriter {
     for (const auto& [dim, value] : phase.assignments) program_.assign(dim, value);
     for (const Guard& guard : phase.guards) program_.check(guard);
     const int condition = phase.condition ? program_.demand(*phase.condition) : -1;
-    variant_.phases.emplace_back(0, 0, narrow(variant_.steps.size()), narrow(phase.tasks.size()),
-                                 condition, narrow(phase.next), narrow(phase.otherwise));
+    variant_.phases.emplace_back(0, 0, to_u32(variant_.steps.size()), to_u32(phase.tasks.size()),
+                                 condition, to_u32(phase.next), to_u32(phase.otherwise));
     for (Task& task : phase.tasks) {
-      uint32_t first = narrow(task.event);
+      uint32_t first = to_u32(task.event);
       if (task.kind == StepKind::launch) first = write_kernel(task);
       if (task.kind == StepKind::memcpy || task.kind == StepKind::memset)
         first = use(task.writes[0]);
@@ -218,12 +218,13 @@ class VariantWriter {
   Arena host_arena_;
   std::map<size_t, uint32_t> records_;
   schema::VariantT variant_;
+  std::map<size_t, uint32_t> functions_;
 };
 
 }  // namespace
 
-schema::VariantT describe_variant(const Entry& entry, Plan plan, const Pools& pools,
-                                  std::optional<int64_t> max_arena) {
+UnlinkedVariant describe_variant(const Entry& entry, Plan plan, const Pools& pools,
+                                 std::optional<int64_t> max_arena) {
   return VariantWriter(entry, plan, pools).write(max_arena);
 }
 

@@ -15,10 +15,16 @@ struct Pools {
   PackWriter& pack;
 };
 
-/// Turns a plan into its record in the pack's index: sizes become a dim program, buffers get
-/// addresses, and weights and kernels join their pools. Until `code` is linked, each kernel's
-/// `code_offset` is its number in that pool.
-schema::VariantT describe_variant(const Entry& entry, Plan plan, const Pools& pools,
-                                  std::optional<int64_t> max_arena);
+/// A record for the pack's index, which lacks only the places of its code.
+struct UnlinkedVariant {
+  schema::VariantT record;
+  std::map<size_t, uint32_t>
+      functions;  ///< For each CPU kernel of the record, its number in the pool.
+};
+
+/// Turns a plan into its record: sizes become a dim program, buffers get addresses in the arena,
+/// and weights and kernels join their pools.
+UnlinkedVariant describe_variant(const Entry& entry, Plan plan, const Pools& pools,
+                                 std::optional<int64_t> max_arena);
 
 }  // namespace kpack

@@ -11,7 +11,7 @@ struct Buffer {
   size_t index = 0;  ///< Which input or output.
   DType dtype = DType::none;
   Shape shape;
-  std::string origin;
+  Origin origin;
   Tensor values;  ///< In the constants space.
   Var dim;        ///< In the slots space.
 
@@ -31,7 +31,8 @@ struct Task {
   std::vector<size_t> reads;  ///< Buffers.
   std::vector<size_t> writes;
   Kernel kernel;
-  std::string name;
+  Origin origin;
+  std::vector<size_t> overwritable = {};  ///< Which of `reads` the first of `writes` may replace.
   Foreign foreign = {};  ///< Instead of `kernel`. Its workspaces are the last of `writes`.
   uint32_t pattern = 0;  ///< Of a memset.
   std::optional<size_t> pin = std::nullopt;
@@ -47,6 +48,8 @@ struct Phase {
   std::optional<Dim> condition;
   size_t next = 0;
   size_t otherwise = 0;
+  /// If it starts the body of a loop that only its count ends: the counter, and that count.
+  std::optional<std::pair<Var, Dim>> trips;
 };
 
 struct Plan {
@@ -60,5 +63,8 @@ struct Plan {
 
   size_t whole_of(size_t buffer) const { return buffers[buffer].whole.value_or(buffer); }
 };
+
+/// One line for each phase and each task.
+std::string to_string(const Plan& plan);
 
 }  // namespace kpack

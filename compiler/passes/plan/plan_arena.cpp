@@ -108,11 +108,11 @@ Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program) {
   int64_t most_alive = 0;
   for (Tenant& tenant : tenants) {
     const Buffer& buffer = plan.buffers[tenant.buffer];
-    within(buffer.origin, [&] { return program.size_of(buffer.bytes()); });
+    within(buffer.origin.text, [&] { return program.size_of(buffer.bytes()); });
     const Dim bytes =
         ceil_divide(capacity_of(buffer.bytes()).value_or(0), arena_alignment) * arena_alignment;
     tenant.bytes = program.value_of(bytes);
-    constexpr int64_t huge = int64_t{1} << 40;
+    constexpr int64_t huge = int64_t{1} << 40;  // No bound worth planning for, and safe to add up.
     tenant.planned_bytes = std::clamp<int64_t>(
         bytes.range().high < huge ? bytes.range().high : estimate(bytes), 1, huge);
 

@@ -1,11 +1,13 @@
 #pragma once
 
-#include "compiler/passes/schedule/schedule.h"
+#include "compiler/passes/schedule/tiling.h"
+#include "compiler/targets/target.h"
 
 namespace kpack {
 
-/// Groups a schedule's tiles into units of work, and orders its axes, for the caches and threads.
-/// The row axis and then the lane axis must come last.
-void choose_chunks(Schedule& plan, const Nest& nest, const Workload& work, const Target& target);
+/// Orders a schedule's loops and groups their tiles into chunks, for the caches and the threads.
+/// The row axis and then the lane axis must come last. `cycles` is the time of the whole nest.
+void choose_chunks(Schedule& schedule, const Tiling& tiling, const Nest& nest, const Workload& work,
+                   const Dim& cycles, const Target& target);
 
 }  // namespace kpack

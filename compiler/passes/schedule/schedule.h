@@ -1,59 +1,41 @@
 #pragma once
 
-#include "compiler/passes/analysis/accesses.h"
-#include "compiler/targets/target.h"
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
 
 namespace kpack {
 
-/// `count` tiles of one size, side by side along an axis.
-struct Run {
-  Dim start;
-  Dim count;
-  int64_t size = 1;
-  Dim used = 1;                            ///< Less than `size` in a tail whose length is symbolic.
-  bool interior = false;                   ///< No window of these tiles reaches into the padding.
-  std::optional<Dim> most = std::nullopt;  ///< A limit on `count` that its form does not show.
-};
+/// An innermost loop of up to this many steps is written out, as a window's taps are.
+inline constexpr int64_t max_short_taps = 7;
 
-struct TiledAxis {
-  Var var;
-  std::vector<Run> runs;
-  int64_t chunk = 0;  ///< Tiles in one unit of work; 0 for all of them.
-
-  Dim tiles() const;
-};
-
-/// How a nest is cut into register tiles, and those grouped into units of work.
+/// Every choice about how a nest runs. Its axes and its loads are named by their numbers.
 ///
-/// A tile is some rows by some vectors, and all its sums stay in registers. Units are numbered
-/// row-major over the chunks of `axes`, and a block takes a range of them. So chunks decide both
-/// what threads share out and what stays in cache.
+/// A tile is some rows by some vectors, and all its sums stay in registers. A chunk is some tiles
+/// along one axis, and a unit of work is one chunk of each axis. Units are numbered row-major over
+/// `loops`, and a block takes a range of them. So chunks decide both what threads share out and
+/// what stays in the cache.
 struct Schedule {
-  std::vector<TiledAxis> axes;  ///< Outermost first.
-  Var row;                      ///< May be absent.
-  Var lane;                     ///< If absent, reductions are vectorised along their own loops.
+  struct Loop {
+    size_t axis;
+    int64_t chunk = 0;  ///< In tiles; 0 for all of them.
+  };
+
+  std::optional<size_t> lane_axis;  ///< If absent, reductions are vectorised along their own loops.
+  std::optional<size_t> row_axis;
+  std::vector<size_t> unrolled_axes;  ///< A tile spans these whole, to share its loads.
   int lanes = 1;
-  int64_t rows = 1;           ///< In a whole tile.
-  int64_t panel = 1;          ///< Elements of the lane axis in a whole tile.
-  std::vector<Var> unrolled;  ///< Short axes that a tile spans whole, to share its loads.
-  /// Rows that read one panel of weights in turn, and can meanwhile fetch the next; or 0.
-  Dim prefetching_rows;
-  int64_t square_side = 0;  ///< Of a unit, in a large transpose.
-  /// Conditions that hold throughout an interior run.
-  std::vector<Dim> border_conditions;
-  Dim operations;
-  Dim cycles;  ///< A guess at the time of the whole nest.
+  int64_t rows = 1;
+  int64_t vectors = 1;
 
-  /// How many each axis has.
-  Shape chunks() const;
+  std::vector<Loop> loops;           ///< Over the axes that are not unrolled, outermost first.
+  int64_t square_side = 0;           ///< Of a unit, in a large transpose.
+  bool prefetches_weights = false;   ///< The tiles that read one panel fetch the next meanwhile.
+  std::vector<size_t> packed_loads;  ///< These read a copy that is laid out for the tiles.
+
+  /// Elements of the lane axis in a whole tile.
+  int64_t panel() const { return vectors * lanes; }
 };
-
-/// Chooses from the nest's shapes and strides and the target's description alone.
-Schedule schedule(const Nest& nest, const Workload& work, const Target& target);
-
-/// A kernel shorter than this is not worth sharing with another thread.
-inline constexpr int64_t least_shared_cycles = 6'000;
-/// A longer one is cut into blocks of about this length.
-inline constexpr int64_t cycles_per_block = 12'000;
 
 }  // namespace kpack

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/analysis/accesses.h"
+#include "compiler/passes/analysis/sum_of_products.h"
 
 namespace kpack {
 namespace {
@@ -11,27 +12,18 @@ namespace {
 /// Windows are worth copying out if this many vectors of channels then read each.
 constexpr int64_t least_vectors_to_gather = 8;
 
-/// The sum, over `loops` and where `covered`, of two loads multiplied.
-struct Product {
-  std::vector<Var> loops;
-  Expr covered;
-  Expr inputs;
-  Expr weights;
-};
-
-std::optional<Product> match(const Expr& sum) {
+/// A sum of products of two narrow loads, without the casts that widen them.
+std::optional<SumOfProducts> match(const Expr& sum) {
   const auto is_widened_load = [](const Expr& x) { return x.is(Op::cast) && x[0].is(Op::load); };
-  const bool is_padded = sum[0].is(Op::when) && sum[0][2].is_value(0);
-  const Expr& term = is_padded ? sum[0][1] : sum[0];
-  if (sum->combiner != Op::add || sum.dtype() != DType::int32 || !term.is(Op::multiply) ||
-      !is_widened_load(term[0]) || !is_widened_load(term[1]))
+  const std::optional<SumOfProducts> wide = SumOfProducts::match(sum);
+  if (!wide || sum.dtype() != DType::int32 || !is_widened_load(wide->inputs) ||
+      !is_widened_load(wide->weights))
     return std::nullopt;
-  return Product{sum->bound, is_padded ? sum[0][0] : literal(DType::boolean, 1), term[0][0],
-                 term[1][0]};
+  return SumOfProducts{wide->loops, wide->covered, wide->inputs[0], wide->weights[0]};
 }
 
 /// The most products that one instruction can take from the innermost loop, or 0.
-int64_t depth_for(const Product& product, const Dot& instruction) {
+int64_t depth_for(const SumOfProducts& product, const DotProduct& instruction) {
   const Var& along = product.loops.back();
   if (!along.extent().is_constant() || stride_of(position_of(product.inputs), along) != Dim(1) ||
       product.covered.mentions(along) || !product.weights.mentions(along))
@@ -42,21 +34,20 @@ int64_t depth_for(const Product& product, const Dot& instruction) {
 }
 
 /// A layer with few input channels has no long run of inputs, until each window is copied into one.
-Product with_windows_gathered(const Product& product, const Nest& nest) {
-  Shape extents;
-  for (const Var& var : product.loops) extents.push_back(var.extent());
+SumOfProducts with_windows_gathered(const SumOfProducts& product, const Nest& nest) {
+  const Shape extents = extents_of(product.loops);
   const Var tap = Var::index(volume(extents));
   Rewriter flat;
   flat.replace(product.loops, unflatten(tap, extents));
   const Expr windows =
       stored_over({nest.outer, nest.axes, product.loops}, when(product.covered, product.inputs, 0),
-                  product.inputs->tensor->origin + " windows");
+                  product.inputs->tensor->origin.noting("windows"));
   return {{tap}, literal(DType::boolean, 1), flat(windows), flat(product.weights)};
 }
 
 /// A last group that would run past the end starts earlier instead, and has zero weights for the
 /// elements that it shares with the group before.
-Expr in_groups(Product product, const Nest& nest, int64_t depth) {
+Expr in_groups(SumOfProducts product, const Nest& nest, int64_t depth) {
   const Var along = product.loops.back();
   const Var group = product.loops.back() = Var::index(ceil_divide(along.extent(), depth));
   const Var member = Var::index(depth);
@@ -67,7 +58,7 @@ Expr in_groups(Product product, const Nest& nest, int64_t depth) {
                                    product.weights->tensor->origin);
   const Expr term =
       dot(substitute(product.inputs, along, start), substitute(grouped, member, 0), depth);
-  return reduce(Op::add, product.loops, when(product.covered, term, 0));
+  return product.sum_of(term);
 }
 
 }  // namespace
@@ -85,7 +76,7 @@ Expr use_dots(const Nest& nest, const Target& target) {
   // A dot has no mask for its lanes, so it cannot be under a condition.
   const bool is_conditional = std::ranges::any_of(find_all(nest.value, Op::when),
                                                   [](const Expr& x) { return x->has_reduce; });
-  std::optional<Product> product =
+  std::optional<SumOfProducts> product =
       sums.size() == 1 && !is_conditional ? match(sums[0]) : std::nullopt;
   if (!product) return nest.value;
 
@@ -103,8 +94,7 @@ Expr use_dots(const Nest& nest, const Target& target) {
   // The copy is at most twice the size of the layer's output.
   const int64_t channels = estimate(channel.extent());
   if (depth_for(*product, target.dot) == 0 && tensor_of(inputs).as<Scratch>() == nullptr &&
-      reads.trips() <= 2 * static_cast<double>(channels) &&
-      channels >= least_vectors_to_gather * std::max(target.vector_bytes / 4, 1))
+      reads.trips() <= 2 * channels && channels >= least_vectors_to_gather * target.lanes())
     product = with_windows_gathered(*product, nest);
   const int64_t depth = depth_for(*product, target.dot);
   if (depth == 0) return nest.value;

@@ -1,11 +1,10 @@
-#include "compiler/passes/plan/inline_loop.h"
+#include "compiler/passes/plan/inline_loops.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "compiler/ir/rewrite.h"
-#include "compiler/passes/chains/choose_bands.h"
 #include "compiler/passes/loops/vectorise_loops.h"
 
 namespace kpack {
@@ -35,13 +34,13 @@ class LoopWriter {
     append(trip_, task.kind == schema::StepKind::memcpy ? copy(task.writes[0], task.reads[0])
                                                         : launch(task));
     operations_ = operations_ + capacity_of(task.kernel.operations).value_or(0);
-    if (name_.find(task.name) == std::string::npos)
-      name_ += (name_.empty() ? "" : ", then ") + task.name;
+    if (name_.find(task.origin.text) == std::string::npos)
+      name_ += (name_.empty() ? "" : ", then ") + task.origin.text;
   }
 
-  Task finish(const Loop& loop) {
+  Task finish(const Var& counter, const Dim& count) {
     Task task;
-    task.name = name_;
+    task.origin.text = name_;
     for (const auto& [buffer, parameter] : parameters_) {
       const bool is_written = written_.contains(buffer);
       (is_written ? task.writes : task.reads).push_back(buffer);
@@ -49,10 +48,10 @@ class LoopWriter {
     }
     Stmt& trips = task.kernel.body.emplace_back();
     trips.kind = Stmt::Kind::loop;
-    trips.var = loop.counter;
-    trips.end = loop.trips;
+    trips.var = counter;
+    trips.end = count;
     trips.body = std::move(trip_);
-    task.kernel.operations = operations_ * max(loop.trips, 0);
+    task.kernel.operations = operations_ * max(count, 0);
     task.kernel.find_parameters();
     return task;
   }
@@ -66,14 +65,14 @@ class LoopWriter {
         {plan_.buffers[buffer].offset / size_of(whole.dtype) + position});
   }
 
-  Block copy(size_t to, size_t from) {
+  Stmts copy(size_t to, size_t from) {
     const auto each = [&](const Dim& i) {
-      return Block{write({{element(to, i), element(from, i)}})};
+      return Stmts{write({{element(to, i), element(from, i)}})};
     };
     return vectorise_loops(loop(0, volume(plan_.buffers[from].shape), each), target_);
   }
 
-  Block launch(const Task& task) {
+  Stmts launch(const Task& task) {
     const Kernel& kernel = task.kernel;
     std::map<Tensor, size_t> buffers;
     for (size_t i = 0; i < task.reads.size(); ++i) buffers[kernel.inputs[i]] = task.reads[i];
@@ -90,26 +89,46 @@ class LoopWriter {
   const Target& target_;
   std::map<size_t, Tensor> parameters_;
   std::set<size_t> written_;
-  Block trip_;
+  Stmts trip_;
   Dim operations_;
   std::string name_;
 };
 
-}  // namespace
-
-std::optional<Task> inline_loop(const Loop& loop, const std::vector<Task>& tasks, const Plan& plan,
-                                const Target& target) {
-  if (target.is_microcontroller || !target.soc.empty() || loop.proceed != 1 ||
-      tasks.size() > max_tasks ||
-      std::ranges::count(tasks, schema::StepKind::launch, &Task::kind) == 0 ||
-      !std::ranges::all_of(tasks, [&](const Task& t) { return can_inline(t, loop.counter, plan); }))
+std::optional<Task> as_one_task(const Phase& body, const Plan& plan, const Target& target) {
+  const auto& [counter, trips] = *body.trips;
+  if (!body.guards.empty() || body.tasks.size() > max_tasks ||
+      std::ranges::count(body.tasks, schema::StepKind::launch, &Task::kind) == 0 ||
+      !std::ranges::all_of(body.tasks, [&](const Task& t) { return can_inline(t, counter, plan); }))
     return std::nullopt;
   LoopWriter writer(plan, target);
-  for (const Task& task : tasks) writer.add(task);
-  Task whole = writer.finish(loop);
+  for (const Task& task : body.tasks) writer.add(task);
+  Task whole = writer.finish(counter, trips);
   int64_t scratch_bytes = 0;
   for (const Tensor& scratch : whole.kernel.scratch) scratch_bytes += most_bytes(scratch);
   return scratch_bytes <= max_scratch_bytes ? std::optional(std::move(whole)) : std::nullopt;
+}
+
+}  // namespace
+
+Plan inline_loops(Plan plan, const Target& target) {
+  constexpr size_t loop_phases = 4;  // The start, the test, the body and what follows.
+  std::vector<Phase>& phases = plan.phases;
+  for (size_t i = 0; i < phases.size(); ++i) {
+    const bool is_whole_body = phases[i].trips && phases[i].next == i - 1;
+    std::optional<Task> task = is_whole_body ? as_one_task(phases[i], plan, target) : std::nullopt;
+    if (!task) continue;
+    const size_t before = i + 1 - loop_phases;
+    phases[before].tasks.push_back(*std::move(task));
+    std::ranges::move(phases[i + 1].tasks, std::back_inserter(phases[before].tasks));
+    phases[before].next = phases[i + 1].next;
+    phases.erase(phases.begin() + before + 1, phases.begin() + before + 1 + loop_phases);
+    for (Phase& phase : phases) {
+      for (size_t* jump : {&phase.next, &phase.otherwise})
+        *jump -= *jump > before ? loop_phases : 0;
+    }
+    i = before - 1;  // That phase may now be the whole body of an outer loop.
+  }
+  return plan;
 }
 
 }  // namespace kpack

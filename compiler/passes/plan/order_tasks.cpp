@@ -1,14 +1,15 @@
-#include "compiler/passes/plan/sequence.h"
+// Tasks come out of a depth-first walk from the outputs, so each value is made just before its
+// first reader needs it. A value that has to end up in a certain buffer, such as an output's, is
+// marked as wanted there beforehand, and its kernel writes it there with no copy.
+//
+// A loop is four phases: one sets the count to 0, one tests it, the body jumps back to the test,
+// and the tasks after the loop start the fourth.
+#include "compiler/passes/plan/order_tasks.h"
 
 #include <algorithm>
 #include <set>
 
 #include "compiler/ir/rewrite.h"
-#include "compiler/passes/chains/find_chains.h"
-#include "compiler/passes/chains/in_place.h"
-#include "compiler/passes/graph/fuse.h"
-#include "compiler/passes/loops/lower_kernel.h"
-#include "compiler/passes/plan/inline_loop.h"
 #include "packer/ascend/tbe_import.h"
 
 namespace kpack {
@@ -25,20 +26,15 @@ Value value_of(const Tensor& tensor) {
   return {tensor->id, 0};
 }
 
-std::string name_of(const Chain& chain) {
-  std::string name;
-  for (const Stage& stage : chain.stages) {
-    if (!name.ends_with(stage.tensor->origin))
-      name += (name.empty() ? "" : ", then ") + stage.tensor->origin;
-  }
-  return name;
+/// A tensor to size a buffer of `call`'s by.
+Tensor part_of(const Tensor& call, DType dtype, Shape shape) {
+  return make_tensor(dtype, std::move(shape), Placeholder{}, {}, call->origin);
 }
 
 /// What the graphs of an entry write to.
 class PlanWriter {
  public:
-  PlanWriter(const Target& target, bool keeps_branches)
-      : target(target), keeps_branches(keeps_branches) {
+  explicit PlanWriter(const Target& target) : target(target) {
     plan.phases.emplace_back().next = 1;
   }
 
@@ -65,12 +61,6 @@ class PlanWriter {
     return add(std::move(buffer));
   }
 
-  void launch(Kernel kernel, std::string name, std::vector<size_t> reads,
-              std::vector<size_t> writes) {
-    phase().tasks.push_back({StepKind::launch, std::move(reads), std::move(writes),
-                             std::move(kernel), std::move(name)});
-  }
-
   void copy(size_t to, size_t from) {
     if (to != from && plan.buffers[to].bytes() != 0)
       phase().tasks.push_back({StepKind::memcpy, {from}, {to}, {}, {}});
@@ -86,27 +76,16 @@ class PlanWriter {
   }
 
   const Target& target;
-  bool keeps_branches;
   Plan plan;
   std::set<const Atom*> reported;
 };
 
-/// Sequences one graph: an entry, the side of a branch or the body of a loop.
-class Sequencer {
+/// Orders one graph: an entry, the side of a branch or the body of a loop.
+class TaskOrderer {
  public:
-  Sequencer(PlanWriter& out, const Graph& graph, const std::vector<size_t>& inputs, Dim trip = 0)
-      : out_(out),
-        trip_(std::move(trip)),
-        graph_(graph),
-        guards_(graph.guards),
-        chains_(find_chains(graph, out.keeps_branches ? branch_ends(graph) : std::set<Tensor>(),
-                            out.target)) {
+  TaskOrderer(PlanWriter& out, const Graph& graph, const std::vector<size_t>& inputs)
+      : out_(out), graph_(graph), guards_(graph.guards), uses_(count_uses(graph)) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) done_[value_of(graph.inputs[i])] = inputs[i];
-    for (const Tensor& root : roots_of(graph)) ++uses_[value_of(root)];
-    for (const Tensor& tensor : tensors_of(graph)) {
-      if (tensor.as<Result>() != nullptr) continue;
-      for (const Tensor& operand : tensor->operands) ++uses_[value_of(operand)];
-    }
   }
 
   /// Moves the guards that need no late dim to `guards`.
@@ -136,8 +115,7 @@ class Sequencer {
         for (Task& task : phase.tasks) {
           const bool gives_result =
               result != done_.end() && std::ranges::count(task.writes, result->second) > 0;
-          if (gives_result || (!task.pin && task.name.find(pin.origin) != std::string::npos))
-            task.pin = pin.stream;
+          if (gives_result || (!task.pin && task.origin.op == pin.op)) task.pin = pin.stream;
         }
       }
     }
@@ -168,7 +146,8 @@ class Sequencer {
 
   /// Leaves a tensor's value in a buffer that will then be overwritten.
   void deliver(const Tensor& tensor, size_t buffer) {
-    if (tensor.as<Compute>() != nullptr && uses_[value_of(tensor)] == 1)
+    if (tensor.as<Result>() != nullptr && tensor->operands[0].as<Launch>() != nullptr &&
+        uses_[tensor] == 1)
       wanted_.try_emplace(value_of(tensor), buffer);
     out_.copy(buffer, buffer_of(tensor));
   }
@@ -197,66 +176,26 @@ class Sequencer {
     const Value value = value_of(tensor);
     if (done_.contains(value)) return done_[value];
     if (tensor.as<Array>() != nullptr) return done_[value] = out_.add(tensor, Space::constants);
-    if (tensor.as<Compute>() != nullptr) {
-      if (tensor.size() == 0) return allocate(value, tensor);
-      run(tensor);
-    } else {
-      const Tensor& call = tensor->operands.at(0);
-      std::visit([&](const auto& definition) { run(call, definition); }, call->definition);
-    }
+    if (tensor.as<Compute>() != nullptr) return allocate(value, tensor);  // It has no elements.
+    const Tensor& call = tensor->operands.at(0);
+    std::visit([&](const auto& definition) { run(call, definition); }, call->definition);
     return done_.at(value);
   }
 
-  void run(const Tensor& tensor) {
-    const bool is_chained = chains_.contains(tensor);
-    const Chain chain = is_chained ? chains_.at(tensor) : Chain{{{tensor, {}, tensor}}};
-    Kernel kernel = is_chained ? lower_chain(chain, trip_, out_.target)
-                               : lower_compute(tensor, trip_, out_.target);
-    std::vector<size_t> reads = buffers_of(kernel.inputs);
-    // A packed copy is not in the graph, and reads on behalf of the kernel that asked for it.
-    if (uses_[value_of(tensor)] > 0) {
-      for (const Stage& stage : chain.stages) {
-        for (const Tensor& operand : stage.tensor->operands) ++reads_done_[value_of(operand)];
-      }
+  void run(const Tensor& call, const Launch& launch) {
+    const Kernel& kernel = *launch.kernel;
+    Task task{StepKind::launch,
+              buffers_of(call->operands, 0, kernel.inputs.size()),
+              {},
+              kernel,
+              call->origin};
+    if (!wanted_.contains({call->id, 0})) task.overwritable = launch.overwritable;
+    for (size_t i = 0; i < kernel.outputs.size(); ++i) {
+      task.writes.push_back(allocate({call->id, i}, kernel.outputs[i]));
+      if (const size_t initial = kernel.inputs.size() + i; initial < call->operands.size())
+        deliver(call->operands[initial], task.writes[i]);
     }
-    const std::vector<Tensor> results = chain.stored();
-    std::vector<size_t> writes;
-    for (const Tensor& result : results) {
-      const Value value = value_of(result);
-      const bool is_free = result == results[0] && !wanted_.contains(value);
-      if (const Tensor spent = is_free ? spent_operand(chain, kernel) : Tensor()) {
-        kernel.body = in_place(kernel, spent);
-        done_[value] = out_.add(result, out_.arena());
-        out_.plan.buffers.back().whole = out_.plan.whole_of(buffer_of(spent));
-      } else {
-        allocate(value, result);
-      }
-      writes.push_back(done_[value]);
-    }
-    out_.launch(std::move(kernel), name_of(chain), std::move(reads), std::move(writes));
-  }
-
-  /// An operand in the arena that nothing else will read, and that the kernel may overwrite.
-  Tensor spent_operand(const Chain& chain, const Kernel& kernel) {
-    for (const Tensor& operand : kernel.inputs) {
-      const Value value = value_of(operand);
-      if (operand.as<Compute>() != nullptr && !wanted_.contains(value) && uses_[value] > 0 &&
-          reads_done_[value] == uses_[value] && can_overwrite(chain, operand))
-        return operand;
-    }
-    return {};
-  }
-
-  void run(const Tensor& call, const Procedure& procedure) {
-    std::vector<size_t> reads = buffers_of(call->operands, 0, procedure.inputs.size());
-    std::vector<size_t> writes;
-    for (size_t i = 0; i < procedure.outputs.size(); ++i) {
-      writes.push_back(allocate({call->id, i}, procedure.outputs[i]));
-      if (const size_t initial = reads.size() + i; initial < call->operands.size())
-        deliver(call->operands[initial], writes[i]);
-    }
-    out_.launch(lower_procedure(procedure, out_.target), call->origin, std::move(reads),
-                std::move(writes));
+    out_.phase().tasks.push_back(std::move(task));
   }
 
   void run(const Tensor& call, const Foreign& foreign) {
@@ -267,18 +206,13 @@ class Sequencer {
     for (const Tensor& output : foreign.outputs)
       writes.push_back(allocate({call->id, writes.size()}, output, on_device));
     for (const int64_t size : foreign.kernel->workspace_sizes)
-      writes.push_back(
-          out_.add(placeholder(DType::uint8, {size}, call->origin), out_.arena(on_device)));
+      writes.push_back(out_.add(part_of(call, DType::uint8, {size}), out_.arena(on_device)));
     for (const schema::Clean& clean : foreign.kernel->cleans) {
-      out_.phase().tasks.push_back({StepKind::memset,
-                                    {},
-                                    {writes[clean.argument() - reads.size()]},
-                                    {},
-                                    call->origin,
-                                    {},
-                                    clean.pattern()});
+      Task task{StepKind::memset, {}, {writes[clean.argument() - reads.size()]}, {}, call->origin};
+      task.pattern = clean.pattern();
+      out_.phase().tasks.push_back(std::move(task));
     }
-    out_.phase().tasks.push_back({StepKind::launch, reads, writes, {}, call->origin, foreign});
+    out_.phase().tasks.push_back({StepKind::launch, reads, writes, {}, call->origin, {}, foreign});
   }
 
   void run(const Tensor& call, const Branch& branch) {
@@ -290,9 +224,9 @@ class Sequencer {
     const size_t test = out_.start_phase();
     out_.phase().condition = branch.condition;
     out_.start_phase();
-    Sequencer(out_, branch.sides[0], operands).run(results);
+    TaskOrderer(out_, branch.sides[0], operands).run(results);
     const size_t otherwise = out_.start_phase();
-    Sequencer(out_, branch.sides[1], operands).run(results);
+    TaskOrderer(out_, branch.sides[1], operands).run(results);
     const size_t after = out_.start_phase();
     out_.plan.phases[test].otherwise = otherwise;
     out_.plan.phases[otherwise - 1].next = after;
@@ -309,9 +243,8 @@ class Sequencer {
         inputs.push_back(allocate({call->id, i}, output));
         deliver(call->operands[i], inputs.back());
       } else {
-        const size_t stack =
-            allocate({call->id, i},
-                     placeholder(output.dtype(), join(loop.trips, output.shape()), call->origin));
+        const size_t stack = allocate(
+            {call->id, i}, part_of(call, output.dtype(), join(loop.trips, output.shape())));
         Buffer& slice = out_.plan.buffers[outputs.back()];
         slice.whole = out_.plan.whole_of(stack);
         slice.offset = out_.plan.buffers[stack].offset + loop.counter * slice.bytes();
@@ -321,22 +254,16 @@ class Sequencer {
 
     // The counter's own bounds hold only inside the loop, so it is counted in a twin.
     const Var count(Atom::Kind::late, "", 0, Interval::infinity);
-    const size_t start = out_.start_phase();
+    out_.start_phase();
     out_.phase().assignments.emplace_back(count, 0);
     const size_t test = out_.start_phase();
     out_.phase().condition = clamp(loop.trips - count, 0, 1) * loop.proceed;
-    const size_t body = out_.start_phase();
+    out_.start_phase();
+    if (loop.proceed == 1) out_.phase().trips = {loop.counter, loop.trips};
     out_.phase().assignments = {{loop.counter, count}, {count, count + 1}};
     out_.reported.insert(loop.counter.get());
-    Sequencer(out_, loop.body, inputs, loop.counter).run(outputs);
+    TaskOrderer(out_, loop.body, inputs).run(outputs);
     for (size_t i = 0; i < loop.carried; ++i) out_.copy(inputs[i], outputs[i]);
-    if (body + 1 == out_.plan.phases.size() && out_.phase().guards.empty()) {
-      if (auto whole = inline_loop(loop, out_.phase().tasks, out_.plan, out_.target)) {
-        out_.plan.phases.resize(start);
-        out_.phase().tasks.push_back(*std::move(whole));
-        return;
-      }
-    }
     out_.phase().next = test;
     const size_t after = out_.start_phase();
     out_.plan.phases[test].otherwise = after;
@@ -348,21 +275,18 @@ class Sequencer {
   }
 
   PlanWriter& out_;
-  Dim trip_;  ///< Of the loop whose body this is.
   const Graph& graph_;
   std::vector<Guard> guards_;  ///< Not yet placed.
-  std::map<Tensor, Chain> chains_;
+  Uses uses_;
   std::map<Value, size_t> done_;
   std::map<Value, size_t> wanted_;  ///< Where a value should be made, to save a copy.
-  std::map<Value, int> uses_;
-  std::map<Value, int> reads_done_;  ///< The uses by kernels that are already in the plan.
-  std::map<size_t, size_t> twins_;   ///< The copy of a buffer between the host and the device.
+  std::map<size_t, size_t> twins_;  ///< The copy of a buffer between the host and the device.
 };
 
 }  // namespace
 
-Plan sequence(const Graph& graph, const Target& target, bool keeps_branches) {
-  PlanWriter out(target, keeps_branches);
+Plan order_tasks(const Graph& graph, const Target& target) {
+  PlanWriter out(target);
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
   for (const Tensor& input : graph.inputs)
@@ -372,9 +296,9 @@ Plan sequence(const Graph& graph, const Target& target, bool keeps_branches) {
   out.plan.input_count = inputs.size();
   out.plan.output_count = outputs.size();
 
-  Sequencer sequencer(out, graph, inputs);
-  sequencer.take_early_guards(out.plan.guards);
-  sequencer.run(outputs);
+  TaskOrderer orderer(out, graph, inputs);
+  orderer.take_early_guards(out.plan.guards);
+  orderer.run(outputs);
   return std::move(out.plan);
 }
 

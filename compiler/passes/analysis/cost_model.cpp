@@ -1,0 +1,57 @@
+#include "compiler/passes/analysis/cost_model.h"
+
+#include <algorithm>
+
+namespace kpack {
+namespace {
+
+// Operations that each point takes beyond its arithmetic: loads, a store and the loop. A transform
+// loads and stores in many places at once.
+constexpr int64_t point_overhead = 4;
+constexpr int64_t transform_overhead = 12;
+// Cycles that are not hidden behind a tile's arithmetic: for each load, and for each vector that
+// comes from beyond L1. They mostly break ties between tiles that keep the units busy.
+constexpr double exposed_load_cycles = 0.08;
+constexpr double exposed_miss_cycles = 0.15;
+/// It bounds what a launch costs the threads that claim blocks.
+constexpr int64_t max_blocks = 64;
+
+}  // namespace
+
+Cost cost_of(const Nest& nest, const Workload& work, const Var& lane, int64_t unrolled,
+             const Target& target) {
+  const Dim points = volume(extents_of(nest.axes));
+  const Dim operations = work.reduced_operations + work.other_operations / unrolled;
+  const int64_t overhead = unrolled > 1 ? transform_overhead : point_overhead;
+  const int64_t lanes = lane || !work.reductions.empty() ? target.lanes(work.element_bytes) : 1;
+  // A product's tile does a multiplication and an addition in one instruction.
+  const int64_t per_cycle =
+      lanes * target.multiply_adds_per_cycle * (Operands(work, lane).is_contraction() ? 2 : 1);
+  const Dim arithmetic = points * (operations + overhead) / per_cycle;
+  const Dim transfers = bytes_touched(nest, work) / target.cache_bytes_per_cycle;
+  return {points * operations, estimate(transfers) > estimate(arithmetic) ? transfers : arithmetic};
+}
+
+double product_cycles(double products, bool are_dots, const Target& target) {
+  return products / target.lanes() /
+         (are_dots ? target.dot.depths[0] * target.dot.per_cycle : target.multiply_adds_per_cycle);
+}
+
+double step_cycles(int64_t rows, int64_t vectors, double panel_bytes, const Target& target) {
+  const double loads = rows + vectors;
+  if (target.issues_in_order) return rows * vectors + loads;
+  // With too few sums, each multiply-add waits for the one before it.
+  const double sums = std::max<int64_t>(rows * vectors, target.accumulators_in_flight);
+  return std::max(sums / target.multiply_adds_per_cycle, loads / target.vector_loads_per_cycle) +
+         exposed_load_cycles * loads +
+         (panel_bytes > target.l1_bytes ? exposed_miss_cycles * vectors : 0);
+}
+
+Dim blocks_for(const Dim& cycles, const Dim& units) {
+  const Dim most = capacity_of(cycles).value_or(INT32_MAX);
+  const Dim worthwhile = min(max(most / cycles_per_block, min(most / least_shared_cycles, 1) * 2),
+                             capacity_of(units).value_or(INT32_MAX));
+  return max(min(worthwhile, max_blocks) / 2 * 2, 1);
+}
+
+}  // namespace kpack

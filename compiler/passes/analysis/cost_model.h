@@ -1,0 +1,43 @@
+// The one guess at how long work takes, in cycles of one core. Every figure about a processor comes
+// from its target's description.
+#pragma once
+
+#include "compiler/passes/analysis/accesses.h"
+#include "compiler/targets/target.h"
+
+namespace kpack {
+
+struct Cost {
+  Dim operations;
+  Dim cycles;
+};
+
+/// A nest takes as long as its arithmetic or its transfers, whichever is slower. `lane` is the axis
+/// that fills its vectors, if any, and a tile works on `unrolled` points of a transform at once.
+Cost cost_of(const Nest& nest, const Workload& work, const Var& lane, int64_t unrolled,
+             const Target& target);
+
+/// Of multiplications and additions in full tiles, on float32 or by the target's dot product.
+double product_cycles(double products, bool are_dots, const Target& target);
+
+/// Of one step of a product's tile, whose vectors come from a panel of `panel_bytes`.
+double step_cycles(int64_t rows, int64_t vectors, double panel_bytes, const Target& target);
+
+/// Of a tensor that one kernel writes and the next reads.
+inline double spill_cycles(double bytes, const Target& target) {
+  return 2 * bytes / target.cache_bytes_per_cycle;
+}
+
+inline double weight_cycles(double bytes, const Target& target) {
+  return bytes / target.memory_bytes_per_cycle;
+}
+
+/// Work shorter than this is not shared, since handing it to another core takes about as long.
+inline constexpr int64_t least_shared_cycles = 6'000;
+/// Blocks are this long or longer, so that claiming one costs little beside it.
+inline constexpr int64_t cycles_per_block = 12'000;
+
+/// Into how many blocks to cut work that has `units` pieces.
+Dim blocks_for(const Dim& cycles, const Dim& units);
+
+}  // namespace kpack

@@ -1,0 +1,73 @@
+#include <fmt/format.h>
+
+#include "compiler/ir/print.h"
+#include "compiler/passes/chains/schedule_kernels.h"
+
+namespace kpack {
+namespace {
+
+std::string describe(const ScheduledNest& piece) {
+  const Schedule& schedule = piece.schedule;
+  std::string text =
+      fmt::format("    nest {}: about {} cycles\n", to_string(extents_of(piece.nest.axes)),
+                  estimate(piece.cost.cycles));
+  if (schedule.lane_axis) {
+    text += fmt::format("      tile: {} x {} lanes along axis {}", schedule.vectors, schedule.lanes,
+                        *schedule.lane_axis);
+    if (schedule.row_axis)
+      text += fmt::format(", by {} rows along axis {}", schedule.rows, *schedule.row_axis);
+    for (const size_t axis : schedule.unrolled_axes)
+      text += fmt::format(", by all of axis {}", axis);
+    text += '\n';
+  }
+  for (size_t i = 0; i < schedule.loops.size(); ++i) {
+    const auto& [axis, chunk] = schedule.loops[i];
+    text += fmt::format("      loop over axis {}: {} tiles{}\n", axis,
+                        to_string(piece.tiling.axes[i].tiles()),
+                        chunk > 0 ? fmt::format(", in chunks of {}", chunk) : "");
+  }
+  for (const size_t load : schedule.packed_loads)
+    text += fmt::format("      packs load {}\n", load);
+  if (schedule.prefetches_weights) text += "      prefetches its weights\n";
+  if (schedule.square_side > 0)
+    text += fmt::format("      goes by squares of {}\n", schedule.square_side);
+  return text;
+}
+
+}  // namespace
+
+std::string to_string(const Chains& chains) {
+  std::string text;
+  for (const auto& [result, chain] : chains) {
+    if (result != chain.stages.back().stored_as) continue;
+    text += "  chain\n";
+    for (const Stage& stage : chain.stages) {
+      text +=
+          fmt::format("    {} in bands of {}{}  # {}\n", to_string(stage.tensor.shape()),
+                      to_string(stage.band_shape(join(chain.steps))),
+                      stage.stored_as ? ", stored" : "", on_one_line(stage.tensor->origin.text));
+    }
+  }
+  return text;
+}
+
+std::string to_string(const Schedules& schedules) {
+  std::string text;
+  for (const ScheduledKernel& kernel : schedules.kernels) {
+    const Cost cost = kernel.cost();
+    text += fmt::format("  kernel {}\n    {} operations in about {} cycles\n",
+                        on_one_line(kernel.origin().text), estimate(cost.operations),
+                        estimate(cost.cycles));
+    for (const BandRun& run : kernel.runs) {
+      if (kernel.chain.stages.size() > 1) {
+        text += fmt::format("    chain of {} stages, for {} of its {} bands:\n",
+                            kernel.chain.stages.size(), to_string(volume(run.counts)),
+                            to_string(volume(kernel.band_counts)));
+      }
+      for (const ScheduledNest& piece : run.nests) text += describe(piece);
+    }
+  }
+  return text;
+}
+
+}  // namespace kpack

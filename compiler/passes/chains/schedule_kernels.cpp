@@ -1,0 +1,136 @@
+#include "compiler/passes/chains/schedule_kernels.h"
+
+#include <set>
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+/// Where each stage is kept.
+using Places = std::map<Tensor, Tensor>;
+
+Places allocate(const Chain& chain, const std::vector<Tensor>& outputs) {
+  Places places;
+  auto output = outputs.begin();
+  for (size_t i = chain.stages.size(); i-- > 0;) {
+    const Stage& stage = chain.stages[i];
+    const Shape band = stage.band_shape(join(chain.steps));
+    places[stage.tensor] = stage.stored_as    ? *output++
+                           : stage.overwriter ? places.at(stage.overwriter)
+                                              : make_tensor(stage.tensor.dtype(), band, Scratch{});
+  }
+  return places;
+}
+
+/// `run` has its place already. Its bands have `steps` along the cuts.
+void add_stages(BandRun& run, const Shape& steps, const Chain& chain, const Places& places,
+                const Target& target) {
+  const std::vector<Var> outer = variables_over(run.counts);
+
+  // A window that would reach into the padding moves inwards, so that no stage needs a test.
+  const auto start = [&](const Stage& stage, size_t i) {
+    const Cut& cut = stage.cuts[i];
+    const Dim first = (run.first[i] + outer[i]) * chain.steps[i] * cut.stride + cut.offset;
+    return cut.slides() ? clamp(first, 0, cut.axis.extent() - cut.span(steps[i])) : first;
+  };
+  const auto element = [&](const Stage& stage, const Index& index) {
+    const Tensor& place = places.at(stage.tensor);
+    if (stage.stored_as) return place.stored({flatten(index, stage.tensor.shape())});
+    return place.stored(
+        stage.at_cuts(index, [&](size_t i, const Dim& dim) { return dim - start(stage, i); }));
+  };
+  Rewriter from_places([&](const Expr& x) {
+    const Stage* producer = x.is(Op::load) ? chain.find(tensor_of(x)) : nullptr;
+    return producer != nullptr ? element(*producer, x->dims) : x;
+  });
+
+  for (const Stage& stage : chain.stages) {
+    const std::vector<Var> axes = variables_over(stage.band_shape(steps));
+    const Index index =
+        stage.at_cuts(join(axes), [&](size_t i, const Dim& dim) { return start(stage, i) + dim; });
+    const Nest nest{axes, position_of(element(stage, index)),
+                    from_places(element_of(*stage.tensor.as<Compute>(), index)), outer};
+    std::ranges::move(schedule_nests(nest, places.at(stage.tensor), target),
+                      std::back_inserter(run.nests));
+  }
+}
+
+ScheduledKernel schedule_chain(const Chain& chain, const Target& target) {
+  ScheduledKernel kernel{chain, {}, {}, {}};
+  for (const Tensor& result : chain.stored())
+    kernel.outputs.push_back(
+        make_tensor(result.dtype(), result.shape(), Placeholder{}, {}, result->origin));
+  if (chain.stages.size() == 1) {
+    kernel.runs = {
+        {{}, {}, schedule_nests(nest_of(chain.stages[0].tensor), kernel.outputs[0], target)}};
+    return kernel;
+  }
+  const Places places = allocate(chain, kernel.outputs);
+  const std::vector<Cut>& cuts = chain.stages.back().cuts;
+  for (size_t i = 0; i < cuts.size(); ++i)
+    kernel.band_counts.push_back(ceil_divide(cuts[i].axis.extent(), chain.steps[i]));
+
+  const std::function<void(BandRun, const Shape&)> add = [&](BandRun run, const Shape& steps) {
+    if (steps.size() == cuts.size())
+      return add_stages(kernel.runs.emplace_back(std::move(run)), steps, chain, places, target);
+    const int64_t step = chain.steps[steps.size()];
+    const Dim whole = cuts[steps.size()].axis.extent() / step;
+    const Dim left = cuts[steps.size()].axis.extent() % step;
+    if (whole != 0) add({join(run.first, 0), join(run.counts, whole), {}}, join(steps, step));
+    if (left != 0) add({join(run.first, whole), join(run.counts, 1), {}}, join(steps, left));
+  };
+  add({}, {});
+  return kernel;
+}
+
+}  // namespace
+
+Origin ScheduledKernel::origin() const {
+  std::string text;
+  for (const Stage& stage : chain.stages) {
+    if (!text.ends_with(stage.tensor->origin.text))
+      text += (text.empty() ? "" : ", then ") + stage.tensor->origin.text;
+  }
+  return {chain.stages.back().tensor->origin.op, text};
+}
+
+Cost ScheduledKernel::cost() const {
+  Cost total;
+  for (const BandRun& run : runs) {
+    for (const ScheduledNest& nest : run.nests) {
+      total.operations = total.operations + nest.cost.operations * volume(run.counts);
+      total.cycles = total.cycles + nest.cost.cycles * volume(run.counts);
+    }
+  }
+  return total;
+}
+
+Schedules schedule_kernels(const Graph& graph, const Chains& chains, const Target& target) {
+  Schedules schedules;
+  std::set<Tensor> seen;
+  const std::function<void(const Tensor&)> need = [&](const Tensor& tensor) {
+    if (schedules.by_result.contains(tensor) || !seen.insert(tensor).second) return;
+    if (tensor.as<Compute>() == nullptr || tensor.size() == 0) {
+      std::ranges::for_each(tensor->operands, need);
+      for (const Graph& inner : graphs_in(tensor)) std::ranges::for_each(roots_of(inner), need);
+      return;
+    }
+    ScheduledKernel kernel = schedule_chain(
+        chains.contains(tensor) ? chains.at(tensor) : Chain{{{tensor, {}, tensor}}}, target);
+    for (const BandRun& run : kernel.runs) {
+      for (const ScheduledNest& piece : run.nests) {
+        for (const Tensor& operand : tensors_read(piece.nest.value)) {
+          if (!operand->is_constant) need(operand);
+        }
+      }
+    }
+    for (const Tensor& result : kernel.chain.stored())
+      schedules.by_result[result] = schedules.kernels.size();
+    schedules.kernels.push_back(std::move(kernel));
+  };
+  std::ranges::for_each(roots_of(graph), need);
+  return schedules;
+}
+
+}  // namespace kpack

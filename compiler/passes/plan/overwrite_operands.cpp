@@ -1,0 +1,39 @@
+#include "compiler/passes/plan/overwrite_operands.h"
+
+#include "compiler/ir/rewrite.h"
+
+namespace kpack {
+namespace {
+
+/// Parameters may not alias, so the kernel reads the operand through its output.
+void read_from_output(Kernel& kernel, const Tensor& operand) {
+  kernel.body = Rewriter([&](const Expr& x) {
+    if (!x.is(Op::load) || tensor_of(x) != operand) return x;
+    return cast(operand.dtype(), kernel.outputs[0].stored({position_of(x)}));
+  })(kernel.body);
+}
+
+}  // namespace
+
+Plan overwrite_operands(Plan plan) {
+  // An overwritable operand is made in the same trip of any loop, so the order in the plan tells
+  // all.
+  std::vector<const Task*> last_readers(plan.buffers.size());
+  for (const Phase& phase : plan.phases) {
+    for (const Task& task : phase.tasks) {
+      for (const size_t buffer : task.reads) last_readers[buffer] = &task;
+    }
+  }
+  for (Phase& phase : plan.phases) {
+    for (Task& task : phase.tasks) {
+      const auto spent = std::ranges::find(task.overwritable, &task,
+                                           [&](size_t i) { return last_readers[task.reads[i]]; });
+      if (spent == task.overwritable.end()) continue;
+      read_from_output(task.kernel, task.kernel.inputs[*spent]);
+      plan.buffers[task.writes[0]].whole = plan.whole_of(task.reads[*spent]);
+    }
+  }
+  return plan;
+}
+
+}  // namespace kpack

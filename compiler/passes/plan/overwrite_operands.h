@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/passes/plan/plan.h"
+
+namespace kpack {
+
+/// Lets a kernel write its result over an operand that no later task reads. The arena shrinks, and
+/// the result's lines are in the cache already.
+Plan overwrite_operands(Plan plan);
+
+}  // namespace kpack

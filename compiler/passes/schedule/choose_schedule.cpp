@@ -1,0 +1,231 @@
+// Take `out[m < 100, n < 64] = sum(k: a[m, k] * b[k, n])`, with 16 registers of 8 lanes. The lanes
+// go along n. Every m uses the same vectors of b, so m gives the rows. A tile of 6 rows by 2
+// vectors has 12 sums, and with two vectors of b and one element of a it just fits the registers.
+// Each step of k then makes 8 loads for 12 multiply-adds. The cost model prices every tile that
+// fits, with the smaller ones that it would leave at the ends, and the cheapest wins.
+#include "compiler/passes/schedule/choose_schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/passes/analysis/choose_lanes.h"
+#include "compiler/passes/schedule/choose_chunks.h"
+#include "compiler/passes/schedule/pack_operands.h"
+#include "compiler/passes/schedule/use_dots.h"
+
+namespace kpack {
+namespace {
+
+/// Each row may need a general register for its address.
+constexpr int64_t max_rows = 14;
+/// More never pays: this many sums keep any processor's units busy.
+constexpr int64_t max_vectors = 8;
+/// A symbolic tail is a whole tile under masks, so its tiles are kept narrow.
+constexpr int64_t max_symbolic_vectors = 2;
+/// The largest transform that is accurate has 6 by 6.
+constexpr int64_t max_unrolled_points = 36;
+/// A longer axis makes no better rows than this, and sharing vectors is worth as much.
+constexpr int64_t ample_rows = 4;
+/// The shuffles for a larger square cost more than they save.
+constexpr int max_transposed_lanes = 16;
+/// A map does this many vectors on each trip of its loop, to spread the loop's own cost.
+constexpr int64_t map_vectors = 4;
+/// Where code must be small, a map of up to this many operations does two, and a longer one one.
+constexpr int64_t short_map_operations = 12;
+
+size_t number_of(const Var& axis, const Nest& nest) {
+  return std::ranges::find(nest.axes, axis) - nest.axes.begin();
+}
+
+/// Chooses the rows and vectors of a tile, once the lanes are chosen.
+class TileChooser {
+ public:
+  TileChooser(const Nest& nest, const Workload& work, const Var& lane, const Target& target)
+      : nest_(nest), work_(work), target_(target), lane_(lane), operands_(work, lane) {}
+
+  void choose(Schedule& schedule) {
+    int64_t points = 1;
+    for (const Var& axis : work_.transform_axes) {
+      if (points * axis.extent().constant() > max_unrolled_points) continue;
+      schedule.unrolled_axes.push_back(number_of(axis, nest_));
+      points *= axis.extent().constant();
+    }
+    if (points > 1) return;
+    row_ = choose_row_axis();
+    if (row_) schedule.row_axis = number_of(row_, nest_);
+    const Tile tile = work_.reductions.empty()     ? map_tile()
+                      : operands_.is_contraction() ? contraction_tile()
+                                                   : reduction_tile();
+    schedule.rows = tile.rows;
+    schedule.vectors = std::min(tile.vectors, most_vectors());
+  }
+
+ private:
+  struct Tile {
+    int64_t rows = 1;
+    int64_t vectors = 1;
+  };
+
+  int64_t rows_available() const {
+    return row_ ? std::max<int64_t>(estimate(row_.extent()), 1) : 1;
+  }
+  int64_t vectors_available() const {
+    return ceil_ratio(std::max<int64_t>(estimate(lane_.extent()), 1), lanes_);
+  }
+
+  int64_t most_vectors() const {
+    if (lane_.extent().is_constant()) return std::min(vectors_available(), max_vectors);
+    // Only with affine accesses does a vector that has no lane in use touch no memory.
+    return std::min(vectors_available(),
+                    lanes_ > 1 && work_.is_affine_in(lane_) ? max_symbolic_vectors : 1);
+  }
+
+  Var choose_row_axis() const {
+    Var best;
+    int64_t highest = 0;
+    for (const Var& axis : nest_.axes) {
+      const bool shares = operands_.shares_vectors(axis);
+      const bool suits =
+          work_.reductions.empty() ? transposes_with(axis) : shares || !operands_.is_contraction();
+      const int64_t score =
+          std::min(estimate(axis.extent()), ample_rows) * (shares ? ample_rows : 1);
+      if (axis == lane_ || !suits || score < highest) continue;
+      best = axis;
+      highest = score;
+    }
+    return best;
+  }
+
+  /// Whether a square tile would let a strided load be done as whole vectors and shuffles.
+  bool transposes_with(const Var& axis) const {
+    return estimate(axis.extent()) >= lanes_ && lanes_ > 1 && lanes_ <= max_transposed_lanes &&
+           std::ranges::any_of(work_.accesses, [&](const Access& access) {
+             return access.step(lane_) > 2 && stride_of(access.position, axis) == Dim(1);
+           });
+  }
+
+  Tile map_tile() const {
+    // A transpose writes whole cache lines.
+    if (row_)
+      return {lanes_, target_.has_cache() ? std::max(cache_line / target_.vector_bytes, 1) : 1};
+    if (!target_.wants_small_code) return {1, map_vectors};
+    return {1, work_.other_operations > short_map_operations ? 1 : 2};
+  }
+
+  /// For one step of the reduction, over all tiles.
+  double contraction_cycles(int64_t rows, int64_t vectors) const {
+    const auto tile = [&](int64_t r, int64_t v) {
+      const double panel_bytes = operands_.vectors[0]->trips() * v * target_.vector_bytes;
+      return v > 0 ? step_cycles(r, v, panel_bytes, target_) : 0;
+    };
+    const int64_t panels = vectors_available() / vectors;
+    int64_t left = vectors_available() % vectors;
+    // The weights of a narrow last panel are padded, so where room is dear it is priced as whole.
+    if (left > 0 && target_.has_little_memory) left = vectors;
+    double cycles = 0;
+    for (const TileRun& run : balanced_runs(rows_available(), rows))
+      cycles += likely(run.count) * (panels * tile(run.size, vectors) + tile(run.size, left));
+    return cycles;
+  }
+
+  /// The rows of a tile read the same inputs at different taps of an unrolled innermost loop. Each
+  /// input is then loaded once, and the weights of all those taps are held.
+  int64_t overlapping_taps() const {
+    const Access& input = *operands_.broadcasts.front();
+    if (!row_ || input.loops.empty() || work_.dot.defined()) return 1;
+    const int64_t taps = estimate(input.loops.back().extent());
+    const int64_t row_step = input.step(row_);
+    const int64_t tap_step = input.step(input.loops.back());
+    const bool overlaps = row_step > 0 && row_step < taps * tap_step && row_step % tap_step == 0;
+    return overlaps && taps <= max_short_taps ? taps : 1;
+  }
+
+  /// A tile holds on to its vector operands if it has several rows.
+  bool fits_registers(int64_t sums, int64_t held) const {
+    const bool uses_fpu =
+        target_.float_registers > 0 && work_.reductions[0].dtype() == DType::float32;
+    const int registers = uses_fpu ? target_.float_registers : target_.tile_registers;
+    if (!work_.dot.defined()) return sums + held + (target_.has_fma ? 1 : 2) <= registers;
+    return sums + ((held > 0 ? held : 2) + 1) * target_.dot.operand_registers <=
+           target_.dot.registers;
+  }
+
+  Tile contraction_tile() const {
+    Tile best;
+    double least = HUGE_VAL;
+    for (int64_t v = 1; v <= most_vectors(); ++v) {
+      for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
+        const double cycles = contraction_cycles(r, v);
+        if (cycles >= least || !fits_registers(std::ssize(work_.reductions) * r * v,
+                                               r > 1 ? v * overlapping_taps() : 0))
+          continue;
+        least = cycles;
+        best = {r, v};
+      }
+    }
+    return best;
+  }
+
+  /// Sums take half the registers, or two thirds of scalar ones.
+  Tile reduction_tile() const {
+    const int registers =
+        target_.vector_bytes == 0 ? target_.tile_registers * 2 / 3 : target_.tile_registers / 2;
+    const int64_t room = std::max<int64_t>(registers / std::ssize(work_.reductions), 1);
+    const int64_t rows = std::min({rows_available(), room, max_rows});
+    return {rows, room / rows};
+  }
+
+  const Nest& nest_;
+  const Workload& work_;
+  const Target& target_;
+  Var lane_;
+  Var row_;
+  int lanes_ = target_.lanes(work_.element_bytes);
+  Operands operands_;
+};
+
+Cost cost_of(const Nest& nest, const Workload& work, const Tiling& tiling, const Target& target) {
+  return cost_of(nest, work, tiling.lane, volume(extents_of(tiling.unrolled)).constant(), target);
+}
+
+}  // namespace
+
+Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target) {
+  Schedule schedule;
+  schedule.lanes = target.lanes(work.element_bytes);
+  const Var lane = work.dot.defined() ? channel_of(nest, work.dot[0], work.dot[1])
+                                      : choose_lane_axis(nest, work, schedule.lanes);
+  if (lane) {
+    schedule.lane_axis = number_of(lane, nest);
+    TileChooser(nest, work, lane, target).choose(schedule);
+    schedule.packed_loads = choose_packed_loads(nest, work, schedule, target);
+  }
+  for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
+    if (axis != schedule.row_axis && axis != schedule.lane_axis &&
+        std::ranges::count(schedule.unrolled_axes, axis) == 0)
+      schedule.loops.push_back({axis});
+  }
+  for (const std::optional<size_t>& axis : {schedule.row_axis, schedule.lane_axis}) {
+    if (axis) schedule.loops.push_back({*axis});
+  }
+  const Tiling tiling(nest, work, schedule);
+  choose_chunks(schedule, tiling, nest, work, cost_of(nest, work, tiling, target).cycles, target);
+  return schedule;
+}
+
+std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
+                                          const Target& target) {
+  std::vector<ScheduledNest> pieces;
+  for (Nest& nest : regular_nests(whole)) {
+    nest.value = use_dots(nest, target);
+    const Workload work(nest);
+    const Schedule schedule = choose_schedule(nest, work, target);
+    const Tiling tiling(nest, work, schedule);
+    const Cost cost = cost_of(nest, work, tiling, target);
+    nest.value = pack_operands(nest, work, schedule);
+    pieces.push_back({std::move(nest), schedule, tiling, cost, output});
+  }
+  return pieces;
+}
+
+}  // namespace kpack

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "compiler/passes/analysis/cost_model.h"
+#include "compiler/passes/schedule/tiling.h"
+
+namespace kpack {
+
+/// Chooses from the nest's shapes and strides and the target's description alone.
+Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target);
+
+/// A nest that is ready to be written as loops.
+struct ScheduledNest {
+  Nest nest;  ///< With its dots and packed operands in place.
+  Schedule schedule;
+  Tiling tiling;
+  Cost cost;
+  Tensor output;
+};
+
+/// Makes a nest regular, and schedules each piece.
+std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
+                                          const Target& target);
+
+}  // namespace kpack
