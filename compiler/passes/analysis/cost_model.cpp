@@ -15,6 +15,9 @@ constexpr double exposed_load_cycles = 0.08;
 constexpr double exposed_miss_cycles = 0.15;
 /// It bounds what a launch costs the threads that claim blocks.
 constexpr int64_t max_blocks = 64;
+/// The number of threads is not known. So the number of blocks is a multiple of this, or else a
+/// smaller power of two, which the usual numbers of cores all divide.
+constexpr int64_t block_multiple = 8;
 
 }  // namespace
 
@@ -24,16 +27,21 @@ Cost cost_of(const Nest& nest, const Workload& work, const Var& lane, int64_t un
   const Dim operations = work.reduced_operations + work.other_operations / unrolled;
   const int64_t overhead = unrolled > 1 ? transform_overhead : point_overhead;
   const int64_t lanes = lane || !work.reductions.empty() ? target.lanes(work.element_bytes) : 1;
-  // A product's tile does a multiplication and an addition in one instruction.
-  const int64_t per_cycle =
-      lanes * target.multiply_adds_per_cycle * (Operands(work, lane).is_contraction() ? 2 : 1);
-  const Dim arithmetic = points * (operations + overhead) / per_cycle;
+  const int64_t per_cycle = lanes * target.multiply_adds_per_cycle;
+  // A product's tile does a multiplication and an addition in one instruction, and what follows the
+  // sums overlaps with the next tile's.
+  const Dim arithmetic =
+      Operands(work, lane).is_contraction()
+          ? points * work.reduced_operations /
+                    (2 * products_per_cycle(work.element_bytes, work.dot.defined(), target)) +
+                points * (work.other_operations + overhead) / (2 * per_cycle)
+          : points * (operations + overhead) / per_cycle;
   const Dim transfers = bytes_touched(nest, work) / target.cache_bytes_per_cycle;
   return {points * operations, estimate(transfers) > estimate(arithmetic) ? transfers : arithmetic};
 }
 
-double product_cycles(double products, bool are_dots, const Target& target) {
-  return products / target.lanes() /
+int64_t products_per_cycle(int element_bytes, bool are_dots, const Target& target) {
+  return target.lanes(element_bytes) *
          (are_dots ? target.dot.depths[0] * target.dot.per_cycle : target.multiply_adds_per_cycle);
 }
 
@@ -51,7 +59,10 @@ Dim blocks_for(const Dim& cycles, const Dim& units) {
   const Dim most = capacity_of(cycles).value_or(INT32_MAX);
   const Dim worthwhile = min(max(most / cycles_per_block, min(most / least_shared_cycles, 1) * 2),
                              capacity_of(units).value_or(INT32_MAX));
-  return max(min(worthwhile, max_blocks) / 2 * 2, 1);
+  Dim blocks = max(min(worthwhile, max_blocks) / block_multiple * block_multiple, 1);
+  for (int64_t few = 2; few < block_multiple; few *= 2)
+    blocks = max(blocks, min(worthwhile / few, 1) * few);
+  return blocks;
 }
 
 }  // namespace kpack

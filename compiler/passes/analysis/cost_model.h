@@ -17,8 +17,8 @@ struct Cost {
 Cost cost_of(const Nest& nest, const Workload& work, const Var& lane, int64_t unrolled,
              const Target& target);
 
-/// Of multiplications and additions in full tiles, on float32 or by the target's dot product.
-double product_cycles(double products, bool are_dots, const Target& target);
+/// In full tiles, by multiply-adds or by the target's dot product.
+int64_t products_per_cycle(int element_bytes, bool are_dots, const Target& target);
 
 /// Of one step of a product's tile, whose vectors come from a panel of `panel_bytes`.
 double step_cycles(int64_t rows, int64_t vectors, double panel_bytes, const Target& target);

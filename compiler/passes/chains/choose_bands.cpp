@@ -11,6 +11,7 @@
 #include <span>
 
 #include "compiler/ir/kernel.h"
+#include "compiler/passes/analysis/choose_lanes.h"
 #include "compiler/passes/analysis/cost_model.h"
 
 namespace kpack {
@@ -19,9 +20,11 @@ namespace {
 /// Fewer rows than this make poor tiles.
 constexpr int least_reuse = 12;
 /// With this many, one more for some thread matters little.
-constexpr double enough_bands = 12;
-/// Of a tensor that is written and read again beyond L2.
-constexpr double spilled_bytes_per_cycle = 8;
+constexpr int64_t enough_bands = 12;
+/// A band of channels is as wide as a good tile, in vectors. Windows need more rows, so theirs is
+/// narrower.
+constexpr int64_t cell_widths[] = {4, 3};
+constexpr int64_t window_width = 2;
 /// Share of L1 for a band's scratch memory. The rest is for what streams past it.
 constexpr double scratch_room = 0.5;
 // In sizes of L2: what every band reads again. Keys may come from L3, since apart the scores would
@@ -136,18 +139,18 @@ bool BandChooser::can_cut_last(const Chain& chain, bool has_axes_left) {
 }
 
 double BandChooser::cycles_of(const Stage& stage) {
+  if (const auto known = cycles_.find(stage.tensor); known != cycles_.end()) return known->second;
+  const Nest nest = nest_of(stage.tensor);
   const Workload& work = work_of(stage);
-  return likely(stage.tensor.size()) *
-         likely(work.reduced_operations / 2 + work.other_operations + 2) * work.element_bytes /
-         (2 * target_.vector_bytes);
+  const Var lane = choose_lane_axis(nest, work, target_.lanes(work.element_bytes));
+  return cycles_[stage.tensor] = likely(cost_of(nest, work, lane, 1, target_).cycles);
 }
 
-double BandChooser::bands_wanted(const Chain& chain) {
+int64_t BandChooser::bands_wanted(const Chain& chain) {
   double cycles = 0;
   for (const Stage& stage : chain.stages) cycles += cycles_of(stage);
-  return cycles < least_shared_cycles
-             ? 1
-             : std::clamp(2 * std::floor(cycles / cycles_per_block / 2), 2.0, enough_bands);
+  return std::min(blocks_for(std::min<double>(cycles, INT32_MAX), INT32_MAX).constant(),
+                  enough_bands);
 }
 
 /// Infinite if no number of rows keeps the reuse that the stages have apart.
@@ -233,11 +236,13 @@ std::optional<Chain> BandChooser::by_channels(const Chain& chain, std::vector<si
   const Dim channels = last_cut(alone).extent();
   const double row_count = likely(chain.stages.back().tensor.size()) / likely(channels);
   if (!has_window && row_count > 2 * least_reuse) return std::nullopt;
-  // Two threads want an even number of bands.
   const int64_t lanes = target_.lanes();
-  const int64_t vectors = has_window                                                   ? 2
-                          : channels % (8 * lanes) != 0 && channels % (6 * lanes) == 0 ? 3
-                                                                                       : 4;
+  const auto* even = std::ranges::find_if(cell_widths, [&](int64_t vectors) {
+    return channels % (vectors * lanes * bands_wanted(chain)) == 0;
+  });
+  const int64_t vectors = has_window                      ? window_width
+                          : even != std::end(cell_widths) ? *even
+                                                          : cell_widths[0];
   const int64_t width =
       std::max<int64_t>(cache_line / size_of(chain.stages.back().tensor.dtype()), vectors * lanes);
 
@@ -290,7 +295,7 @@ std::optional<Chain> BandChooser::choose(const Chain& chain) {
 }
 
 double BandChooser::gain_of(const Chain& chain) {
-  double bytes = 0;
+  double cycles = 0;
   for (const Stage& stage : chain.stages) {
     double passes = 1;
     for (size_t i = 0; i < stage.cuts.size(); ++i) {
@@ -300,9 +305,9 @@ double BandChooser::gain_of(const Chain& chain) {
       passes *= likely(bands * cut.span(chain.steps[i])) / likely(cut.axis.extent());
     }
     if (!stage.stored_as)
-      bytes += bytes_of(stage.tensor) - (passes - 1) * cycles_of(stage) * spilled_bytes_per_cycle;
+      cycles += spill_cycles(bytes_of(stage.tensor), target_) - (passes - 1) * cycles_of(stage);
   }
-  return bytes;
+  return cycles;
 }
 
 }  // namespace kpack

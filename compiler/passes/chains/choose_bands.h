@@ -17,7 +17,7 @@ class BandChooser {
   /// Picks from the cuts of `chain`. Gives nothing if its stages do better apart.
   std::optional<Chain> choose(const Chain& chain);
 
-  /// The bytes that a chosen chain keeps out of memory, less a price for what it computes twice.
+  /// The cycles that a chosen chain saves on memory, less those for what it computes twice.
   double gain_of(const Chain& chain);
 
  private:
@@ -28,13 +28,14 @@ class BandChooser {
   bool has_weights(const Chain& chain);
   bool can_cut_last(const Chain& chain, bool has_axes_left);
   double cycles_of(const Stage& stage);
-  double bands_wanted(const Chain& chain);
+  int64_t bands_wanted(const Chain& chain);
   double least_rows(const Chain& chain);
   bool rereads_fit(const Chain& chain);
   double most_rows(const Chain& chain);
 
   const Target& target_;
   std::map<Tensor, Workload> workloads_;
+  std::map<Tensor, double> cycles_;
 };
 
 }  // namespace kpack

@@ -35,7 +35,8 @@ double cycles_of(const Convolution& c, const Target& target) {
   const double weights = points * likely(c.channel.extent()) * padded(c.filter);
   const double weight_bytes = weights * size_of((is_tiled ? c.input : c.weight).dtype());
   const double transformed = is_tiled ? tiles * points * (padded(c.channel) + padded(c.filter)) : 0;
-  return product_cycles(weights * std::max(tiles, least_rows), c.is_quantised(), target) +
+  return weights * std::max(tiles, least_rows) /
+             products_per_cycle(size_of(c.sum_type()), c.is_quantised(), target) +
          weight_cycles(weight_bytes, target) * (c.is_quantised() ? quantised_weight_price : 1) +
          spill_cycles(transformed * size_of(c.sum_type()), target);
 }
