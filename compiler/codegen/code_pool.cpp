@@ -22,13 +22,13 @@ std::string symbol_of(size_t kernel) { return fmt::format("kernel_{}", kernel); 
 }  // namespace
 
 uint32_t CodePool::add(Kernel kernel) {
-  const auto [entry, is_new] = numbers_.try_emplace(kernel.text(), kernels_.size());
+  const auto [entry, is_new] = generated_.try_emplace(kernel.key(), kernels_.size());
   if (is_new) kernels_.emplace_back(std::move(kernel));
   return entry->second;
 }
 
 uint32_t CodePool::add(const std::string& object, const std::string& symbol) {
-  const auto [entry, is_new] = numbers_.try_emplace(object + symbol, kernels_.size());
+  const auto [entry, is_new] = prebuilt_.try_emplace(object + symbol, kernels_.size());
   if (is_new)
     kernels_.emplace_back(Prebuilt{link_flat_image({object}, {symbol}, target_.architecture),
                                    stack_bytes_of(object)});

@@ -47,7 +47,8 @@ class CodePool {
   };
 
   std::vector<std::variant<Kernel, Prebuilt>> kernels_;
-  std::map<std::string, uint32_t> numbers_;
+  FingerprintMap<uint32_t> generated_;
+  std::map<std::string, uint32_t> prebuilt_;
 };
 
 }  // namespace kpack

@@ -23,8 +23,9 @@ struct Kernel {
   /// Finds `inputs`, `constants`, `scratch` and `failures`, given the body and the outputs.
   void find_parameters();
 
-  /// Two kernels have the same text just when they can share their code.
   std::string text() const;
+  /// Two kernels can share their code if they have the same key.
+  Fingerprint key() const;
 };
 
 /// The most that a kernel's scratch memory adds to the stack. Any host's threads can spare it.

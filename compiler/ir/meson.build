@@ -6,6 +6,7 @@ compiler_sources += files(
   'evaluate.cpp',
   'expr.cpp',
   'kernel.cpp',
+  'kernel_key.cpp',
   'print.cpp',
   'print_graph.cpp',
   'procedure.cpp',
