@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <numeric>
 
+#include "compiler/ir/tensor.h"
 #include "packer/support/error.h"
 
 namespace kpack {
@@ -22,12 +24,32 @@ int64_t checked_multiply(int64_t a, int64_t b) {
 
 std::strong_ordering compare(const Dim& a, const Dim& b);
 
+/// By structure. A fingerprint's own order would depend on what else the process has compiled.
+std::strong_ordering compare(const ExprNode& a, const ExprNode& b) {
+  if (a.fingerprint == b.fingerprint) return std::strong_ordering::equal;
+  const auto head = [](const ExprNode& x) {
+    return std::tuple(x.op, x.dtype, x.combiner,
+                      x.tensor ? x.tensor->id : std::bit_cast<uint64_t>(x.value), x.message);
+  };
+  const auto lists = [](const auto& x, const auto& y, const auto& items) {
+    return std::lexicographical_compare_three_way(x.begin(), x.end(), y.begin(), y.end(), items);
+  };
+  auto order = head(a) <=> head(b);
+  if (order == 0)
+    order = lists(a.dims, b.dims, [](const Dim& x, const Dim& y) { return compare(x, y); });
+  if (order == 0)
+    order = lists(a.bound, b.bound, [](const Var& x, const Var& y) { return x->id <=> y->id; });
+  return order != 0 ? order : lists(a.operands, b.operands, [](const Expr& x, const Expr& y) {
+    return compare(*x.node(), *y.node());
+  });
+}
+
 /// Older variables come first, so the terms of an address run from the outer loop to the inner.
 std::strong_ordering compare(const Atom& a, const Atom& b) {
   if (a.fingerprint == b.fingerprint) return std::strong_ordering::equal;
   if (a.id != b.id) return a.id <=> b.id;
   if (a.kind != b.kind) return a.kind <=> b.kind;
-  if (a.kind == Atom::Kind::value) return a.fingerprint.high <=> b.fingerprint.high;
+  if (a.kind == Atom::Kind::value) return compare(*a.value, *b.value);
   const auto order = compare(a.left, b.left);
   return order != 0 ? order : compare(a.right, b.right);
 }
