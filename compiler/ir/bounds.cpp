@@ -188,6 +188,13 @@ Interval quotient(Interval a, Interval b) {
   return result;
 }
 
+bool fits_int32(const Dim& dim) {
+  const Atom* atom = dim.as_atom();
+  const Interval range = dim.range();
+  const bool is_unbounded_variable = atom != nullptr && atom->is_var() && range.high == infinity;
+  return is_unbounded_variable || (range.low >= INT32_MIN && range.high <= INT32_MAX);
+}
+
 bool proves(const Dim& dim) { return Prover().prove(dim); }
 
 std::optional<Dim> capacity_of(const Dim& dim) { return bound(dim, true); }

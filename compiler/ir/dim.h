@@ -154,6 +154,9 @@ std::optional<Dim> exact_quotient(const Dim& a, const Dim& b);
 /// The s in `dim = s * var + rest`, if neither s nor rest mentions `var`.
 std::optional<Dim> stride_of(const Dim& dim, const Var& var);
 
+/// Whether it is a lone extent or index, or its range shows that it fits.
+bool fits_int32(const Dim& dim);
+
 /// Whether `dim >= 0` is certain.
 bool proves(const Dim& dim);
 

@@ -177,7 +177,10 @@ class Machine {
   Column translate_anew(const Expr& x) {
     switch (x->op) {
       case Op::literal: return filled(x->value);
-      case Op::index: return translate(x->dims[0]);
+      case Op::index:
+        return each([exact = translate(x->dims[0]), type = x.dtype()](int64_t i) {
+          return scalar_of(type, exact[i].integer);
+        });
       case Op::holds: return integer(Op::less_equal, filled({0}), translate(x->dims[0]));
       case Op::load: return load(x);
       case Op::fma: return translate(x[0] * x[1] + x[2]);

@@ -34,9 +34,35 @@ void unify(Expr& a, Expr& b) {
   if (a.dtype() != b.dtype()) throw std::logic_error("operands differ in type");
 }
 
-/// The Dim that an integer stands for, if arithmetic on it is far from wrapping.
+/// Whether a term stays well within an int64. Its unbounded factors are extents of real tensors or
+/// indices into them, so together they are taken to be below 2^31, unless an index is repeated.
+bool is_moderate(const Term& term) {
+  constexpr double extent = 0x1p31;
+  double most = std::abs(static_cast<double>(term.coefficient));
+  if (most > extent) return false;
+  const Atom* unbounded = nullptr;
+  for (const AtomRef& factor : term.factors) {
+    const int64_t bound = std::max(-factor->range.low, factor->range.high);
+    if (bound < Interval::infinity) {
+      most *= bound;
+      continue;
+    }
+    if (unbounded == nullptr || (unbounded == factor.get() && factor->kind != Atom::Kind::symbol))
+      most *= extent;
+    unbounded = factor.get();
+  }
+  return most <= 0x1p62;
+}
+
+/// The Dim that an integer stands for, if it cannot have wrapped around.
 std::optional<Dim> as_dim(const Expr& x) {
-  if (x.is(Op::index) && !x->dims[0].reads_data()) return x->dims[0];
+  if (x.is(Op::index) && !x->dims[0].reads_data()) {
+    const Dim& dim = x->dims[0];
+    if (x.dtype() == DType::int32 ? fits_int32(dim)
+                                  : std::ranges::all_of(dim.terms(), is_moderate) &&
+                                        std::abs(dim.constant()) <= INT32_MAX)
+      return dim;
+  }
   constexpr int64_t limit = INT32_MAX;
   if (x.is(Op::literal) && is_signed(x.dtype()) && x->value.integer >= -limit &&
       x->value.integer <= limit) {
@@ -208,7 +234,7 @@ Expr cast(DType type, const Expr& x) {
   if (x.is(Op::cast) && is_integer(x.dtype()) && is_signed(x[0].dtype()) &&
       fits(range_of(x[0]), x.dtype()))
     return cast(type, x[0]);
-  // Exporters pass shapes through int32, and trust them to fit.
+  // Exporters pass shapes through int32.
   if (const auto dim = as_dim(x); dim && (type == DType::int32 || type == DType::int64)) {
     return make(Op::index, type, *dim);
   }

@@ -10,7 +10,7 @@ namespace kpack {
 
 enum class Op : uint8_t {
   literal,
-  index,  ///< The value of a Dim.
+  index,  ///< The value of a Dim, wrapped around to its type.
   holds,  ///< Whether a Dim is at least 0.
   load,
 
@@ -36,6 +36,7 @@ enum class Op : uint8_t {
   add,
   subtract,
   multiply,
+  rescale,    ///< A product whose rounding the model leaves open. `fold_scales` removes it.
   divide,     ///< Integers round toward zero, and a zero divisor gives 0.
   remainder,  ///< Has the sign of the dividend. For integers, a zero divisor gives 0.
   minimum,    ///< NaN if either is.

@@ -13,12 +13,40 @@ namespace {
 
 thread_local Scope* innermost = nullptr;
 
+/// Exporters do arithmetic on shapes in int32. It stays symbolic, under a guard that it does not
+/// wrap.
+Expr without_wrapping(const Expr& x) {
+  const auto may_wrap = [](const Expr& part) {
+    return part.is(Op::index) && part.dtype() == DType::int32;
+  };
+  const auto is_dim = [&](const Expr& part) { return may_wrap(part) || part.is(Op::literal); };
+  const bool is_arithmetic = x.is(Op::negate) || x.is(Op::abs) ||
+                             (x->op >= Op::add && x->op <= Op::maximum) ||
+                             (x->op >= Op::equal && x->op <= Op::less_equal);
+  if (!(is_arithmetic || (x.is(Op::cast) && x.dtype() == DType::int64)) ||
+      std::ranges::none_of(x->operands, may_wrap) || !std::ranges::all_of(x->operands, is_dim))
+    return x;
+  std::vector<Expr> wide;
+  for (const Expr& part : x->operands) {
+    const Dim dim = part.is(Op::index) ? part->dims[0] : part->value.integer;
+    if (dim.reads_data() ||
+        std::ranges::count(dim.vars().atoms(), Atom::Kind::index, &Atom::kind) > 0)
+      return x;
+    require(min(INT32_MAX - dim, dim - INT32_MIN), "a size must be within the limit of an int32",
+            dim, INT32_MAX);
+    wide.emplace_back(dim);
+  }
+  if (x.is(Op::cast)) return wide[0];
+  return cast(x.dtype(),
+              wide.size() == 1 ? unary(x->op, wide[0]) : binary(x->op, wide[0], wide[1]));
+}
+
 class Resolver {
  public:
   Expr operator()(const Expr& x) {
     return Rewriter([this](const Expr& part) {
       if (part.is(Op::reduce)) return unroll(part);
-      return part.is(Op::load) ? look_through(part) : part;
+      return part.is(Op::load) ? look_through(part) : without_wrapping(part);
     })(x);
   }
 

@@ -253,7 +253,7 @@ Value* ExprEmitter::emit_anew(const Expr& x) {
     case Op::dot: return emit_dot(x, literal(x.dtype(), 0));
     case Op::index:
     case Op::holds: {
-      Value* dim = emit(x->dims[0]);
+      Value* dim = emit_exactly(x->dims[0]);
       if (x.is(Op::holds)) return ir_.CreateIsNotNeg(dim);
       return ir_.CreateSExtOrTrunc(dim, arithmetic_.type_of(x.dtype(), Arithmetic::lanes_of(dim)));
     }

@@ -21,7 +21,7 @@ class ExprEmitter {
   void start_statement();
 
   llvm::Value* emit(const Expr& x);
-  /// As wide as a pointer, or a vector of i32 where the range allows.
+  /// A position or a count: as wide as a pointer, or a vector of i32 where the range allows.
   llvm::Value* emit(const Dim& dim);
   void write(const std::vector<Assignment>& assignments, bool bypasses_cache);
   void prefetch(const Expr& load);
@@ -33,6 +33,9 @@ class ExprEmitter {
   using Side = std::function<llvm::Value*()>;
 
   llvm::Value* emit_anew(const Expr& x);
+  /// As wide as its value may be. That matters to all but sums and products, which may wrap.
+  llvm::Value* emit_exactly(const Dim& dim);
+  llvm::Value* emit_sum(const Dim& dim, bool suits_int32);
   llvm::Value* emit(const Atom& atom);
   llvm::Value* emit_division(const Atom& atom);
   llvm::Value* emit_when(const Expr& x);

@@ -11,12 +11,14 @@ Value* ExprEmitter::emit_division(const Atom& atom) {
   const auto operation = [&](Op op, Value* a, Value* b) {
     return arithmetic_.binary(op, DType::int64, a, b);
   };
-  Value* a = emit(atom.left);
-  Value* b = emit(atom.right);
+  Value* a = emit_exactly(atom.left);
+  Value* b = emit_exactly(atom.right);
   const int lanes = std::max(Arithmetic::lanes_of(a), Arithmetic::lanes_of(b));
-  const bool narrow = target_.pointer_bits == 32 ||
-                      std::max({-atom.left.range().low, atom.left.range().high,
-                                -atom.right.range().low, atom.right.range().high}) <= INT32_MAX;
+  const bool narrow =
+      target_.pointer_bits == 32
+          ? fits_int32(atom.left) && fits_int32(atom.right)
+          : std::max({-atom.left.range().low, atom.left.range().high, -atom.right.range().low,
+                      atom.right.range().high}) <= INT32_MAX;
   llvm::Type* type = arithmetic_.type_of(narrow ? DType::int32 : DType::int64, lanes);
   a = ir_.CreateSExtOrTrunc(arithmetic_.splat(a, lanes), type);
   b = ir_.CreateSExtOrTrunc(arithmetic_.splat(b, lanes), type);
@@ -36,8 +38,8 @@ Value* ExprEmitter::emit(const Atom& atom) {
   if (atom.value) return emit(Expr(atom.value));
   return cached(atom.fingerprint, [&] {
     if (atom.kind == Atom::Kind::divide) return emit_division(atom);
-    Value* a = emit(atom.left);
-    Value* b = emit(atom.right);
+    Value* a = emit_exactly(atom.left);
+    Value* b = emit_exactly(atom.right);
     const unsigned bits =
         std::max(a->getType()->getScalarSizeInBits(), b->getType()->getScalarSizeInBits());
     a = ir_.CreateSExt(a, a->getType()->getWithNewBitWidth(bits));
@@ -47,11 +49,16 @@ Value* ExprEmitter::emit(const Atom& atom) {
   });
 }
 
+Value* ExprEmitter::emit(const Dim& dim) { return emit_sum(dim, target_.pointer_bits == 32); }
+
+Value* ExprEmitter::emit_exactly(const Dim& dim) {
+  return emit_sum(dim, target_.pointer_bits == 32 && fits_int32(dim));
+}
+
 /// Terms go from the outer loop's to the inner's, so each partial sum can leave the loops within.
-Value* ExprEmitter::emit(const Dim& dim) {
-  const bool narrow =
-      target_.pointer_bits == 32 ||
-      (lane_of(dim.vars()) && dim.range().low > INT32_MIN / 2 && dim.range().high < INT32_MAX / 2);
+Value* ExprEmitter::emit_sum(const Dim& dim, bool suits_int32) {
+  const bool narrow = suits_int32 || (lane_of(dim.vars()) && dim.range().low > INT32_MIN / 2 &&
+                                      dim.range().high < INT32_MAX / 2);
   const DType type = narrow ? DType::int32 : DType::int64;
   const auto number = [&](int64_t value) {
     return arithmetic_.constant(type, scalar_of(type, value));

@@ -10,10 +10,12 @@ namespace {
 /// `x * factor`, if that takes no more work for each sum than `x` does. The factor is positive.
 std::optional<Expr> scaled(const Expr& x, const Expr& factor) {
   if (!x->has_reduce || x->operands.size() != 2 || x[1]->has_reduce) return std::nullopt;
-  if (x.is(Op::multiply)) return x[0] * (x[1] * factor);
-  if (!x.is(Op::add) && !x.is(Op::minimum) && !x.is(Op::maximum)) return std::nullopt;
+  if (x.is(Op::rescale)) return x[0] * (x[1] * factor);
+  if (!x.is(Op::add) && !x.is(Op::minimum) && !x.is(Op::maximum) && !x.is(Op::multiply))
+    return std::nullopt;
   const std::optional<Expr> sum = scaled(x[0], factor);
-  return sum ? std::optional(binary(x->op, *sum, x[1] * factor)) : std::nullopt;
+  return sum ? std::optional(binary(x->op, *sum, x.is(Op::multiply) ? x[1] : x[1] * factor))
+             : std::nullopt;
 }
 
 Expr fold(const Expr& x) {
@@ -29,7 +31,8 @@ Expr fold(const Expr& x) {
 
 Graph fold_scales(Graph graph) {
   return rewrite_bodies(std::move(graph), [](const Tensor&, const Compute& compute) {
-    return compute.body->has_reduce ? Rewriter(fold)(compute.body) : compute.body;
+    const Expr folded = compute.body->has_reduce ? Rewriter(fold)(compute.body) : compute.body;
+    return Rewriter([](const Expr& x) { return x.is(Op::rescale) ? x[0] * x[1] : x; })(folded);
   });
 }
 

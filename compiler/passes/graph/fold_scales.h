@@ -4,8 +4,9 @@
 
 namespace kpack {
 
-/// Where an integer sum is scaled to a float and then divided by a literal, as between
-/// DequantizeLinear and QuantizeLinear, merges the two into one multiplication.
+/// Where `narrow_products` has scaled a sum, and it is then divided by a literal and rounded, as by
+/// QuantizeLinear, merges the two into one multiplication. The model's own arithmetic is left as it
+/// is, since merging can move a tie.
 Graph fold_scales(Graph graph);
 
 }  // namespace kpack

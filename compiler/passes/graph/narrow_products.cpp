@@ -67,7 +67,10 @@ class QuantisedProduct {
     QuantisedProduct product(*parts, owner, *x, *w);
     const Expr outside = cast(word, x->scale * w->scale) + x->zero;
     const bool overflows = is_float(sum.dtype()) && product.terms() > most_float_terms;
-    if (!mentioned(sum->bound, outside).empty() || overflows || !product.narrow_weights())
+    // Outside the sum, the test for padding no longer guards a scale that varies by position.
+    const bool is_safe = mentioned(mentioned(product.axes(), parts->covered), outside).empty();
+    if (!mentioned(sum->bound, outside).empty() || !is_safe || overflows ||
+        !product.narrow_weights())
       return std::nullopt;
     return product;
   }
@@ -86,7 +89,7 @@ class QuantisedProduct {
               : zero.is(Op::literal) ? sum_of(input) + *table
                                      : total - zero * *table;
     }
-    return is_real() ? cast(DType::float32, total) * (x_.scale * w_.scale) : total;
+    return is_real() ? rescaled(cast(DType::float32, total)) : total;
   }
 
  private:
@@ -94,6 +97,7 @@ class QuantisedProduct {
       : sum_(std::move(sum)), owner_(std::move(owner)), x_(std::move(x)), w_(std::move(w)) {}
 
   bool is_real() const { return is_float(sum_.inputs.dtype()); }
+  Expr rescaled(const Expr& sum) const { return binary(Op::rescale, sum, x_.scale * w_.scale); }
   const std::vector<Var>& axes() const { return owner_.as<Compute>()->axes; }
 
   Expr sum_of(const Expr& input) const { return sum_.sum_of(input * cast(word, weight_)); }
@@ -152,7 +156,7 @@ class QuantisedProduct {
     const Tensor weights = compute_over(vars, cast(DType::float32, weight_), owner_->origin);
     const Expr term = copies.of(x_, DType::float32, x_.zero) * weights(vars);
     const Expr sum = sum_.sum_of(term);
-    if (is_real()) return sum * (x_.scale * w_.scale);
+    if (is_real()) return rescaled(sum);
     if (terms() > most_exact_terms / 4) return cast(word, sum) + bias;
     // Adding this leaves an integer in the low bits.
     const Expr shifter = literal(DType::float32, 0x1.8p23);
