@@ -4,8 +4,8 @@
 
 namespace kpack {
 
-/// Finds a softmax, however it was written, by its exponentials: a maximum has been subtracted from
-/// their arguments. They take a quicker exp, and a division by their sum becomes a multiplication.
+/// Finds a softmax, however it was written. Its exponentials take a quicker exp, and the division
+/// by their sum becomes a multiplication.
 Graph quicken_softmax(Graph graph);
 
 }  // namespace kpack
