@@ -84,7 +84,7 @@ FlatImage extract(const std::string& linked, uint64_t address,
 }  // namespace
 
 std::string link_objects(const std::vector<std::string>& objects, const std::string& script,
-                         const std::vector<std::string>& roots) {
+                         const std::vector<std::string>& roots, bool merges_constants) {
   const ScratchFolder folder;
   std::vector<std::string> words = {
       "ld.lld",     "--static",           "--threads=1", "--gc-sections",
@@ -92,6 +92,7 @@ std::string link_objects(const std::vector<std::string>& objects, const std::str
       "--nmagic",  // No padding to pages.
       "--entry",    roots.at(0),          "--script",    folder.write("script", script),
       "-o",         folder.path("linked")};
+  if (!merges_constants) words.emplace_back("-O0");
   for (const std::string& root : roots) words.push_back("--undefined=" + root);
   for (size_t i = 0; i < objects.size(); ++i)
     words.push_back(folder.write(fmt::format("{}.o", i), objects[i]));
@@ -119,13 +120,15 @@ FlatImage link_flat_image(const std::vector<std::string>& objects,
       throw Error("the object is for another architecture: {}", elf->getFileFormatName().str());
     if (!elf->isRelocatableObject()) throw Error("not an object file: it has been linked already");
   }
+  // AArch64 code reaches only 1 MiB for its constants, so each object's own must stay beside it.
+  const bool gathers_constants = architecture != KPACK_AARCH64;
   const auto link_at = [&](uint64_t address) {
     const std::string script = fmt::format(
-        "SECTIONS {{ .image {:#x} : {{ *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) "
+        "SECTIONS {{ .image {:#x} : {{ *(.text .text.*{} .rodata .rodata.* .srodata .srodata.*) "
         "}}\n"
         "  /DISCARD/ : {{ *(.eh_frame .note .note.* .comment .stack_sizes .ARM.exidx*) }} }}\n",
-        address);
-    return extract(link_objects(objects, script, functions), address, functions);
+        address, gathers_constants ? ") *(" : "");
+    return extract(link_objects(objects, script, functions, gathers_constants), address, functions);
   };
   FlatImage image = link_at(link_addresses[0]);
   if (image.bytes != link_at(link_addresses[1]).bytes) {

@@ -30,6 +30,6 @@ bool has_imports(const std::string& object);
 /// Links an ELF executable by a linker script, keeping only what `roots` need. The first is its
 /// entry.
 std::string link_objects(const std::vector<std::string>& objects, const std::string& script,
-                         const std::vector<std::string>& roots);
+                         const std::vector<std::string>& roots, bool merges_constants = true);
 
 }  // namespace kpack

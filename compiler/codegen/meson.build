@@ -10,7 +10,9 @@ compiler_sources += files(
   'cpu/hide_invariants.cpp',
   'cpu/instructions.cpp',
   'cpu/interleave.cpp',
+  'cpu/keep_nans_unordered.cpp',
   'cpu/memory.cpp',
   'cpu/riscv_instructions.cpp',
+  'cpu/spare_registers.cpp',
   'cpu/x86_instructions.cpp',
 )

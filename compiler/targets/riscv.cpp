@@ -46,6 +46,10 @@ std::vector<Target> riscv_targets() {
   imafc.llvm_features += ",+f";
   imafc.llvm_abi = "ilp32f";
   imafc.has_fma = true;
+  // Firmware for a core with doubles keeps 64 bits in fs0 to fs11, and this code could save
+  // only 32.
+  for (const int number : {8, 9, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27})
+    imafc.spared_registers.push_back('F' + std::to_string(number) + "_F");
   return {imac, imafc, rv64gcv()};
 }
 

@@ -44,6 +44,7 @@ struct Target {
   std::string llvm_cpu;
   std::string llvm_features;
   std::string llvm_abi;
+  std::vector<std::string> spared_registers;  ///< Code may not touch them, even to save them.
 
   int pointer_bits = 64;
   bool has_one_core = false;

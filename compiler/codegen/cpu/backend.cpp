@@ -2,7 +2,6 @@
 
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DiagnosticInfo.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -13,6 +12,8 @@
 
 #include "compiler/codegen/cpu/emit_kernel.h"
 #include "compiler/codegen/cpu/hide_invariants.h"
+#include "compiler/codegen/cpu/keep_nans_unordered.h"
+#include "compiler/codegen/cpu/spare_registers.h"
 #include "compiler/codegen/embedded.h"
 
 namespace kpack {
@@ -63,11 +64,11 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
       triple, target.llvm_cpu, target.llvm_features, options, relocations, size));
 }
 
-std::string assemble(llvm::Module& module, llvm::TargetMachine& machine,
+std::string assemble(llvm::Module& module, llvm::TargetMachine& machine, const Target& target,
                      llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager manager;
+  SparingPassManager manager(target.spared_registers);
   machine.addPassesToEmitFile(manager, stream, nullptr, type);
   manager.run(module);
   return bytes.str().str();
@@ -134,11 +135,12 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
   optimise(module, *machine);
   // Each value that it hides takes a register of its own, and an instruction to set that.
   if (!target.wants_small_code) hide_invariants(*module.getFunction(symbol));
+  if (target.architecture == KPACK_ARM_M) keep_nans_unordered(*module.getFunction(symbol));
   if (form == CodeForm::llvm_ir) {
     module.print(stream, nullptr);
     code.bytes = text.str();
   } else {
-    code.bytes = assemble(module, *machine,
+    code.bytes = assemble(module, *machine, target,
                           form == CodeForm::object ? llvm::CodeGenFileType::ObjectFile
                                                    : llvm::CodeGenFileType::AssemblyFile);
   }
@@ -159,7 +161,7 @@ std::string generate_routines(const Target& target) {
     if (!function.isDeclaration()) function.addFnAttr(llvm::Attribute::NoRedZone);
     function.setAlignment(std::nullopt);
   }
-  return assemble(*module, *machine, llvm::CodeGenFileType::ObjectFile);
+  return assemble(*module, *machine, target, llvm::CodeGenFileType::ObjectFile);
 }
 
 }  // namespace kpack

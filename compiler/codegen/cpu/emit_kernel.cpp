@@ -153,6 +153,11 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
                  llvm::Module& module) {
   llvm::IRBuilder<> entry_ir(module.getContext());
   llvm::Function* entry = start_function({entry_ir.getPtrTy()}, symbol, target, module, entry_ir);
+  // The runtime calls it through a pointer, which a program that guards such calls allows only to a
+  // marked instruction. Older processors take the marks for no-ops.
+  if (target.architecture == KPACK_AARCH64) entry->addFnAttr("branch-target-enforcement");
+  if (target.architecture == KPACK_X86_64)
+    module.addModuleFlag(llvm::Module::Override, "cf-protection-branch", 1);
   std::vector<Var> vars;
   const std::vector<Value*> arguments = unpack(kernel, entry->getArg(0), vars, entry_ir);
   std::vector<llvm::Type*> types;

@@ -67,7 +67,8 @@ class Exponential {
     return {format_.from_exponent(biased_ >> 1), format_.from_exponent(biased_ - (biased_ >> 1))};
   }
   Expr exp_r() const { return fma(fma(evaluate(polynomials::exp, r_), r_, 1), r_, 1); }
-  Expr expm1_r() const { return fma(r_ * r_, evaluate(polynomials::exp, r_), r_); }
+  /// The negations cost nothing, and keep the sign of a zero.
+  Expr expm1_r() const { return -fma(r_ * r_, -evaluate(polynomials::exp, r_), -r_); }
 
  private:
   Format format_;
@@ -78,7 +79,7 @@ class Exponential {
 /// For x whose result is a normal number.
 Expr moderate_expm1(const Expr& x) {
   const Exponential e(x, Format(x.dtype()).bias);
-  return fma(e.scale(), e.expm1_r(), e.scale() - 1);
+  return fma(e.scale(), e.expm1_r(), -(1 - e.scale()));
 }
 
 /// Scaling in two steps reaches both the subnormals and infinity.
@@ -156,7 +157,8 @@ Expr expand_sine(const Expr& x, int quarters) {
   const Expr value =
       select(equal(quadrant & 1, 0), fma(r * r * r, evaluate(polynomials::sin, r * r), r),
              fma(r * r, evaluate(polynomials::cos, r * r), 1));
-  return select(equal(quadrant & 2, 0), value, -value);
+  const Expr result = select(equal(quadrant & 2, 0), value, -value);
+  return quarters == 0 ? select(equal(x, 0), x, result) : result;  // A zero keeps its sign.
 }
 
 Expr expand_atan(const Expr& x) {
