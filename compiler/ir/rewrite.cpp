@@ -259,7 +259,8 @@ Uses count_uses(const Graph& graph) {
 Tensor with_body(const Tensor& tensor, Expr body) {
   const auto& compute = std::get<Compute>(tensor->definition);
   if (body.same_as(compute.body)) return tensor;
-  return make_tensor(tensor.dtype(), tensor.shape(), Compute{compute.axes, std::move(body)}, {},
+  return make_tensor(tensor.dtype(), tensor.shape(),
+                     Compute{compute.axes, std::move(body), compute.must_round}, {},
                      tensor->origin);
 }
 

@@ -59,6 +59,10 @@ Expr inside(const Index& index, const Shape& shape) {
   return all;
 }
 
+bool Tensor::is_inside_kernel() const {
+  return as<Local>() != nullptr || as<Scratch>() != nullptr || as<Output>() != nullptr;
+}
+
 Expr Tensor::stored(const Index& index) const {
   if (index.size() != shape().size() && index.size() != 1)
     throw std::logic_error("an index has the wrong rank");
@@ -125,7 +129,9 @@ Tensor local(DType dtype, int lanes) {
 Tensor compute(DType dtype, const Shape& shape, const std::function<Expr(const Index&)>& element) {
   std::vector<Var> axes = variables_over(shape);
   Expr body = volume(shape) == 0 ? Expr(0) : element({axes.begin(), axes.end()});
-  return make_tensor(dtype, shape, Compute{std::move(axes), cast(dtype, body)});
+  const Expr& narrowest = body.is(Op::cast) && body.dtype() != dtype ? body[0] : body;
+  const bool must_round = is_half(dtype) && narrowest.is(Op::cast) && narrowest.dtype() == dtype;
+  return make_tensor(dtype, shape, Compute{std::move(axes), cast(dtype, body), must_round});
 }
 
 Tensor compute_over(const std::vector<Var>& axes, const Expr& body, Origin origin) {

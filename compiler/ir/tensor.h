@@ -74,6 +74,9 @@ class Tensor {
   Dim size() const { return volume(shape()); }
   Dim bytes() const { return size() * size_of(dtype()); }
 
+  /// Whether only the kernel that it is part of can read it.
+  bool is_inside_kernel() const;
+
   /// Its definition, if that is a `Kind`.
   template <typename Kind>
   const Kind* as() const;
@@ -142,9 +145,15 @@ struct Local {};
 /// Memory on the stack of a kernel. Its dims are bounded.
 struct Scratch {};
 
+/// A result of a kernel, as that kernel writes it.
+struct Output {};
+
 struct Compute {
   std::vector<Var> axes;
   Expr body;
+  /// The model itself asks for the body's last cast, to a 16-bit float. Otherwise such a cast is
+  /// only a way to store the value.
+  bool must_round = false;
 };
 
 // The next five have several results and no value of their own; a Result picks one.
@@ -190,8 +199,8 @@ struct Result {
   size_t index;
 };
 
-using Definition = std::variant<Placeholder, Local, Scratch, Array, Compute, Procedure, Branch,
-                                Loop, Foreign, Launch, Result>;
+using Definition = std::variant<Placeholder, Local, Scratch, Output, Array, Compute, Procedure,
+                                Branch, Loop, Foreign, Launch, Result>;
 
 struct TensorNode {
   DType dtype = DType::none;

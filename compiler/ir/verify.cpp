@@ -20,8 +20,7 @@ bool takes(const Graph& graph, const std::vector<Tensor>& operands) {
 
 const char* fault_in(const Tensor& tensor, const Graph& graph) {
   const std::vector<Tensor>& operands = tensor->operands;
-  if (tensor.as<Local>() != nullptr || tensor.as<Scratch>() != nullptr)
-    return "it belongs inside a kernel";
+  if (tensor.is_inside_kernel()) return "it belongs inside a kernel";
   if (tensor.as<Placeholder>() != nullptr && std::ranges::count(graph.inputs, tensor) == 0)
     return "it is no input of its graph";
   const auto is_call = [](const Tensor& operand) { return operand.dtype() == DType::none; };

@@ -19,6 +19,7 @@ compiler_sources += files(
   'graph/spread_operands.cpp',
   'graph/transpose_edges.cpp',
   'graph/use_winograd.cpp',
+  'graph/widen_halves.cpp',
   'graph/winograd_matrices.cpp',
   'graph/winograd_tiles.cpp',
   'loops/cache_hints.cpp',

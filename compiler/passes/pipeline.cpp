@@ -12,6 +12,7 @@
 #include "compiler/passes/graph/spread_operands.h"
 #include "compiler/passes/graph/transpose_edges.h"
 #include "compiler/passes/graph/use_winograd.h"
+#include "compiler/passes/graph/widen_halves.h"
 #include "compiler/passes/loops/form_kernels.h"
 #include "compiler/passes/plan/assign_streams.h"
 #include "compiler/passes/plan/inline_loops.h"
@@ -51,6 +52,7 @@ const std::vector<Pass>& passes() {
   // clang-format off
   static const std::vector<Pass> all = {
     {"lower", graph, [](State&) {}},  // The graph as the ops define it.
+    {"widen_halves", graph, on_graphs(widen_halves)},
     {"narrow_products", graph, on_graphs(narrow_products)},
     {"use_winograd", graph, on_graphs(use_winograd),
         [](const State& s) { return has_memory_to_spare(s) && !s.options.avoids_winograd; }},

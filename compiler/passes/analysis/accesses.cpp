@@ -137,8 +137,7 @@ double reuse_of(const Access& access, const Nest& nest) {
 }
 
 bool can_pack(const Access& access, const Nest& nest) {
-  if (!access.is_reduced() || access.position.reads_data() ||
-      tensor_of(access.load).as<Scratch>() != nullptr)
+  if (!access.is_reduced() || access.position.reads_data() || access.tensor().is_inside_kernel())
     return false;
   const auto used = [&](const Var& var) { return access.position.mentions(var); };
   return points(nest.outer, used) * points(nest.axes, used) * points(access.loops, used) <=

@@ -15,7 +15,8 @@
 namespace kpack {
 namespace {
 
-// Each piece has code of its own, and each split adds a loop. Real layers need far fewer.
+// Each piece has code of its own, and each split adds a loop. Real layers need far fewer. A nest
+// may have one more piece for each of its conditions, since those pieces only share out its code.
 constexpr size_t max_pieces = 64;
 constexpr int max_splits = 12;
 // A remainder is cut off for a divisor up to this, which covers upsampling. Under a reduction the
@@ -249,7 +250,8 @@ std::vector<Nest> regular_nests(Nest whole) {
   std::erase_if(whole.axes, [](const Var& axis) { return axis.extent() == 1; });
 
   std::vector<Nest> nests = {whole};
-  for (size_t i = 0; i < nests.size() && nests.size() < max_pieces;) {
+  const size_t most = max_pieces + find_all(whole.value, Op::holds).size();
+  for (size_t i = 0; i < nests.size() && nests.size() < most;) {
     if (auto pieces = cut(nests[i])) {
       nests[i] = std::move(pieces->first);
       nests.insert(nests.begin() + static_cast<ptrdiff_t>(i) + 1, std::move(pieces->second));

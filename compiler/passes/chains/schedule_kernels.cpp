@@ -60,7 +60,7 @@ ScheduledKernel schedule_chain(const Chain& chain, const Target& target) {
   ScheduledKernel kernel{chain, {}, {}, {}};
   for (const Tensor& result : chain.stored())
     kernel.outputs.push_back(
-        make_tensor(result.dtype(), result.shape(), Placeholder{}, {}, result->origin));
+        make_tensor(result.dtype(), result.shape(), Output{}, {}, result->origin));
   if (chain.stages.size() == 1) {
     kernel.runs = {
         {{}, {}, schedule_nests(nest_of(chain.stages[0].tensor), kernel.outputs[0], target)}};

@@ -101,10 +101,11 @@ class Transposer {
   }
 
   Tensor with_result_transposed(const Tensor& tensor, const Var& lane) const {
-    const auto& [axes, body] = *tensor.as<Compute>();
+    const std::vector<Var>& axes = tensor.as<Compute>()->axes;
     const auto axis = std::ranges::find(axes, lane) - axes.begin();
     if (!is_worth_moving(tensor, axis)) return tensor;
-    const Tensor inner = compute_over(moved_last(axes, axis), body, tensor->origin);
+    const Tensor inner =
+        compute_over(moved_last(axes, axis), tensor.as<Compute>()->body, tensor->origin);
     return with_body(tensor, inner.stored(moved_last(join(axes), axis)));
   }
 

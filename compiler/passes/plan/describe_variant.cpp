@@ -40,7 +40,9 @@ class VariantWriter {
     variant_.host_arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(host_arena_.bytes, host_arena_.bytes));
     if (max_arena) check_arena(*max_arena);
-    check_addressable();
+    for (const Buffer& buffer : plan_.buffers)
+      check_addressable(buffer.origin.text, buffer.bytes().range().low);
+    check_addressable("the arena", arena_.bytes.range.low);
     variant_.arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
     variant_.arena_alignment = arena_alignment;
@@ -93,15 +95,18 @@ class VariantWriter {
 
   /// Indices are as wide as pointers. A size that only a run decides cannot pass this either, since
   /// its buffer has to exist.
-  void check_addressable() const {
-    for (const Buffer& buffer : plan_.buffers) {
-      if (code_.target().pointer_bits == 64 || buffer.bytes().range().low <= INT32_MAX) continue;
-      throw Error("{} takes {} bytes, more than a 32-bit target can address", buffer.origin.text,
-                  buffer.bytes().range().low);
-    }
+  void check_addressable(const std::string& what, int64_t bytes) const {
+    if (code_.target().pointer_bits == 32 && bytes > INT32_MAX)
+      throw Error("{} takes {} bytes, more than a 32-bit target can address", what, bytes);
   }
 
-  uint64_t add_constant(const Tensor& tensor) { return constants_.add(evaluate(tensor).bytes()); }
+  uint64_t add_constant(const Tensor& tensor) {
+    const int64_t bytes = tensor.bytes().constant();
+    check_addressable("the constant from " + tensor->origin.text, bytes);
+    const uint64_t offset = constants_.add(evaluate(tensor).bytes());
+    check_addressable("the pack's store of constants", offset + bytes);
+    return offset;
+  }
 
   schema::Size offset_of(size_t index) {
     const Buffer& buffer = plan_.buffers[index];

@@ -93,7 +93,7 @@ Expr use_dots(const Nest& nest, const Target& target) {
 
   // The copy is at most twice the size of the layer's output.
   const int64_t channels = estimate(channel.extent());
-  if (depth_for(*product, target.dot) == 0 && tensor_of(inputs).as<Scratch>() == nullptr &&
+  if (depth_for(*product, target.dot) == 0 && !tensor_of(inputs).is_inside_kernel() &&
       reads.trips() <= 2 * channels && channels >= least_vectors_to_gather * target.lanes())
     product = with_windows_gathered(*product, nest);
   const int64_t depth = depth_for(*product, target.dot);
