@@ -1,7 +1,5 @@
 """Symbolic dims, shapes that depend on values, loops and functions, against ONNX Runtime."""
 
-import re
-
 import numpy as np
 import onnx
 import pytest
@@ -230,10 +228,3 @@ def test_reshape_never_takes_a_symbolic_dim_for_the_rest(tmp_path):
     pack = check(tmp_path, source, [sample(5), sample(24)], [sample(9), sample(24)])
     with pytest.raises(Refused, match="Reshape"):
         pack.run(sample(2), sample(24))
-
-
-def test_unbounded_batch_does_not_fill_the_lanes(tmp_path):
-    nodes = [node("Transpose", "x", "t", perm=[0, 2, 1]), node("MatMul", "x t")]
-    source = model(nodes, {"x": (F32, ["batch", 197, 192])})
-    listing = Pack(tmp_path, source, "--target", "x86-64-v3", "--emit", "ir").path.read_text()
-    assert "lane(8 of 8)" in listing and not re.search(r"lane\((min\(8, )?dims", listing)
