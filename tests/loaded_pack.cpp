@@ -56,7 +56,7 @@ LoadedPack::LoadedPack(const Model& model, const CompileOptions& options)
 LoadedPack::LoadedPack(const Entry& entry, const CompileOptions& options)
     : LoadedPack(pack_of({entry}, options)) {}
 
-LoadedPack::LoadedPack(PackWriter writer) {
+LoadedPack::LoadedPack(PackWriter writer, const char* entry) {
   const std::vector<Bytes> parts = writer.finish();
   for (const Bytes part : parts) size_ += part.size();
   bytes_ = Fenced(static_cast<size_t>(round_up(static_cast<int64_t>(size_), segment_alignment)));
@@ -65,7 +65,7 @@ LoadedPack::LoadedPack(PackWriter writer) {
 
   pack_.emplace(bytes_.data(), size_);
   succeed(
-      [&](kpack_error* error) { return kpack_module_select(module(), nullptr, &variant_, error); });
+      [&](kpack_error* error) { return kpack_module_select(module(), entry, &variant_, error); });
 }
 
 BoundRun::BoundRun(const kpack_variant& variant, const std::vector<Array>& inputs) {

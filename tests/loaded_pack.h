@@ -33,7 +33,7 @@ class LoadedPack {
  public:
   explicit LoadedPack(const Model& model, const CompileOptions& options = {});
   explicit LoadedPack(const Entry& entry, const CompileOptions& options = {});
-  explicit LoadedPack(PackWriter writer);
+  explicit LoadedPack(PackWriter writer, const char* entry = nullptr);
 
   const Fenced& bytes() const { return bytes_; }
   size_t size() const { return size_; }

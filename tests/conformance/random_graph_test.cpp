@@ -3,6 +3,7 @@
 #include "compiler/cli/execute/emulate.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/ir/evaluate.h"
+#include "compiler/passes/graph/widen_halves.h"
 #include "tests/catch.h"
 #include "tests/conformance/random_model.h"
 
@@ -20,7 +21,7 @@ std::pair<uint32_t, uint32_t> seeds(uint32_t count) {
 
 /// Neither fused, nor laid out, nor folded.
 std::vector<Array> evaluate_plainly(const RandomModel& random) {
-  const Graph graph = lower_models({random.model}, {})[0].graph;
+  const Graph graph = widen_halves(lower_models({random.model}, {})[0].graph);
   Evaluator evaluator;
   for (size_t i = 0; i < random.inputs.size(); ++i)
     evaluator.bind(graph.inputs[i], random.inputs[i]);
@@ -49,11 +50,23 @@ void compare(const Array& actual, const Array& expected) {
   }
 }
 
-void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of) {
-  const std::vector<Target> targets = runnable_targets();
-  for (auto [seed, end] = seeds(150); seed < end; ++seed) {
-    const RandomModel random(seed);
+/// Every third one has special values. Winograd's method would spread those over a whole tile.
+RandomModel random_model(uint32_t seed, CompileOptions& options) {
+  RandomModel random(seed);
+  options.avoids_winograd = seed % 3 == 1;
+  if (options.avoids_winograd) random.add_special_values();
+  return random;
+}
+
+/// The last of the models is the one that runs.
+void test_random_graphs(uint32_t count,
+                        const std::function<std::vector<Model>(const RandomModel&)>& models_of) {
+  std::vector<Target> targets = runnable_targets();
+  // The narrowest vectors fill at the smallest sizes, and so take most paths on small graphs.
+  targets.insert(targets.end(), 2, targets.front());
+  for (auto [seed, end] = seeds(count); seed < end; ++seed) {
     CompileOptions options;
+    const RandomModel random = random_model(seed, options);
     options.targets = {targets[seed % targets.size()]};
     // With tiny caches, a small graph takes the paths of a large one: bands, chunks and copies.
     // With next to none, its results bypass the cache too, into buffers of every alignment.
@@ -64,7 +77,8 @@ void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of
     INFO(options.targets[0].name << ", " << random.text());
     CHECK_NOTHROW([&] {
       const std::vector<Array> expected = evaluate_plainly(random);
-      const LoadedPack pack(model_of(random), options);
+      const std::vector<Model> models = models_of(random);
+      const LoadedPack pack(pack_of(lower_models(models), options), models.back().name.c_str());
       const BoundRun run(pack.variant(), random.inputs);
       run.run();  // The second run meets what the first left in the arena.
       for (size_t i = 0; const Array& output : run.run()) compare(output, expected[i++]);
@@ -75,11 +89,24 @@ void test_random_graphs(const std::function<Model(const RandomModel&)>& model_of
 }  // namespace
 
 TEST_CASE("generated code agrees with the evaluator on random graphs") {
-  test_random_graphs([](const RandomModel& random) { return random.model; });
+  test_random_graphs(150, [](const RandomModel& random) { return std::vector{random.model}; });
 }
 
 TEST_CASE("generated code agrees with the evaluator on random graphs with symbolic dims") {
-  test_random_graphs(&RandomModel::with_symbolic_dims);
+  test_random_graphs(
+      150, [](const RandomModel& random) { return std::vector{random.with_symbolic_dims()}; });
+}
+
+TEST_CASE("generated code agrees with the evaluator on random graphs beside a smaller entry") {
+  test_random_graphs(60, [](const RandomModel& random) {
+    std::vector models = {random.with_bounded_dims(0.5), random.with_bounded_dims(1)};
+    try {
+      lower_models({models[0]});
+    } catch (const Error&) {
+      models.erase(models.begin());  // A constant operand fixes one of its dims.
+    }
+    return models;
+  });
 }
 
 TEST_CASE("generated code agrees with the evaluator on emulated boards") {
@@ -87,8 +114,8 @@ TEST_CASE("generated code agrees with the evaluator on emulated boards") {
                                             "aarch64",        "cortex-m0plus", "rv64gcv",
                                             "aarch64+dotprod"};
   for (auto [seed, end] = seeds(84); seed < end; ++seed) {
-    const RandomModel random(seed);
     CompileOptions options;
+    const RandomModel random = random_model(seed, options);
     options.targets = {find_target(targets[seed % targets.size()]).value()};
     INFO(options.targets[0].name << ", " << random.text());
     CHECK_NOTHROW([&] {

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 
 #include "compiler/ops/library.h"
@@ -38,11 +39,11 @@ class Generator {
       std::ranges::generate(shape, [&] { return extent(); });
     } while (volume({shape.begin(), shape.end()}).constant() > max_elements / 2);
     values_.push_back({operand(dtype, shape, false), dtype, shape});
-    for (int attempt = 0; attempt < 200 && std::ssize(graph_.nodes) < node_count; ++attempt)
-      try_node();
+    for (int attempt = 0; attempt < 200 && std::ssize(values_) <= node_count; ++attempt) try_node();
     graph_.outputs = {values_.back().name};
+    const auto rarity = pick<int64_t>({1, 2, 4, 4, 100});
     for (const Value& value : values_) {
-      if (below(4) == 0) graph_.outputs.push_back(value.name);
+      if (below(rarity) == 0) graph_.outputs.push_back(value.name);
     }
   }
 
@@ -161,9 +162,53 @@ class Generator {
     }
   }
 
+  /// Adds a node on the way to the one that is proposed, and gives its result.
+  std::string step(const std::string& type, const Names& inputs,
+                   const Attributes& attributes = {}) {
+    return graph_.nodes
+        .emplace_back(onnx_node(type, inputs, fmt::format("t{}", names_++), attributes))
+        .outputs[0];
+  }
+
+  /// Adds to `x` a number made from the indices of its last axis, by arithmetic that wraps around.
+  Node dims_as_data(const Value& x) {
+    if (x.rank() == 0) throw Error("it has no dims");
+    const auto type = pick<DType>({DType::int32, DType::int64});
+    const auto number = [&](int64_t value) {
+      return add(Array::of(type, Integers{value}).reshaped({}), true);
+    };
+    const std::string shape =
+        step("Cast", {step("Shape", {x.name})}, {{"to", Integers{type == DType::int32 ? 6 : 7}}});
+    const std::string length = step("Gather", {shape, number(-1)});
+    std::string value = below(3) > 0 ? step("Range", {number(0), length, number(1)}) : length;
+    for (int64_t count = 1 + below(4); count > 0; --count) {
+      value = step(
+          pick<std::string>({"Mul", "Mul", "Add", "Sub", "Div", "Min", "Max"}),
+          {value, below(4) == 0
+                      ? length
+                      : number(pick<int64_t>({2, 3, -7, 65'536, 1'103'515'245, -2'147'483'647}))});
+    }
+    return onnx_node("Add", {x.name, step("CastLike", {step("Mod", {value, number(5)}), x.name})},
+                     "");
+  }
+
+  /// Attention of `x` on itself: products of run-time operands, which chains and packing both want.
+  Node attention(const Value& x) {
+    Integers order = axes_from(0, x.rank());
+    if (x.rank() > 1) std::swap(at(order, x.rank() - 2), order.back());
+    const std::string scores =
+        step("MatMul", {x.name, step("Transpose", {x.name}, {{"perm", order}})});
+    return onnx_node("MatMul", {step("Softmax", {scores}), x.name}, "");
+  }
+
   Node propose(const Value& x, bool& exact) {
     const Attributes along = {{"axis", Integers{below(x.rank())}}};
-    switch (below(10)) {
+    switch (below(12)) {
+      case 10: return dims_as_data(x);
+      case 11:
+        if (!x.exact || x.rank() > 3) return dims_as_data(x);
+        exact = false;
+        return attention(x);
       case 0: return onnx_node(pick<std::string>({"Relu", "Abs", "Neg"}), {x.name}, "");
       case 1:
         exact = false;
@@ -206,7 +251,8 @@ class Generator {
     const Value x = below(3) > 0 ? values_.back() : pick(values_);
     bool exact = x.exact;
     try {
-      Node& node = graph_.nodes.emplace_back(propose(x, exact));
+      Node proposed = propose(x, exact);
+      Node& node = graph_.nodes.emplace_back(std::move(proposed));
       graph_.outputs = node.outputs = {fmt::format("t{}", names_++)};
       node.label += node.outputs[0];
       const Tensor result = lower_models({Model{"", "", graph_}}, {})[0].graph.outputs[0];
@@ -247,6 +293,28 @@ Model RandomModel::with_symbolic_dims() const {
     }
   }
   return result;
+}
+
+Model RandomModel::with_bounded_dims(double scale) const {
+  Model result = model;
+  result.name = fmt::format("up to {} times", scale);
+  for (TensorSpec& input : result.graph.inputs) {
+    for (DimSpec& dim : input.shape.value()) {
+      if (dim.low > 4 && (dim.low + seed) % 3 > 0)
+        dim = {2, static_cast<int64_t>(dim.low * scale), fmt::format("d{}", dim.low)};
+    }
+  }
+  return result;
+}
+
+void RandomModel::add_special_values() {
+  constexpr double special[] = {NAN, HUGE_VAL, -HUGE_VAL, -0.0};
+  std::mt19937 random(seed);
+  for (const Array& input : inputs) {
+    if (!is_float(input.dtype())) continue;
+    for (int64_t count = std::min<int64_t>(input.size() / 4, 3); count > 0; --count)
+      input.set(static_cast<int64_t>(random()) % input.size(), {.real = special[random() % 4]});
+  }
 }
 
 std::string RandomModel::text() const {

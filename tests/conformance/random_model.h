@@ -10,6 +10,10 @@ struct RandomModel {
 
   /// The same graph, with some dims of its inputs symbolic.
   Model with_symbolic_dims() const;
+  /// The same graph, with some dims symbolic, and at most `scale` times as long as they are.
+  Model with_bounded_dims(double scale) const;
+  /// Puts a few NaNs, infinities and negative zeros into its float inputs.
+  void add_special_values();
   std::string text() const;
 
   Model model;
