@@ -52,7 +52,7 @@ Tensor one_hot_encoder(const Call& op) {
   if (op.flag("zeros", true)) return marks;
   return map(DType::float32, {marks, reduce_axes(Op::add, marks, {op[0].rank()})},
              [](const Exprs& v) {
-               return select(check(v[1] > 0, Scope::origin() + ": a category is unknown"), v[0], 0);
+               return select(check(v[1] > 0, Scope::label() + ": a category is unknown"), v[0], 0);
              });
 }
 

@@ -194,7 +194,7 @@ class GroupQueryAttention {
     starts_ = map(ends_, [&](const Expr& end) {
       const Expr start = select(is_prompt_, 0, end - Expr(tokens_));
       const Expr fits = start >= 0 && start <= Expr(room) && end <= Expr(length_);
-      return select(check(fits, Scope::origin() + ": seqlens_k is out of range"), start, 0);
+      return select(check(fits, Scope::label() + ": seqlens_k is out of range"), start, 0);
     });
   }
 
