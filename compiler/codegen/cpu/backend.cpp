@@ -133,9 +133,12 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error(text.str().str());
   optimise(module, *machine);
-  // Each value that it hides takes a register of its own, and an instruction to set that.
-  if (!target.wants_small_code) hide_invariants(*module.getFunction(symbol));
-  if (target.architecture == KPACK_ARM_M) keep_nans_unordered(*module.getFunction(symbol));
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration()) continue;
+    // Each value that it hides takes a register of its own, and an instruction to set that.
+    if (!target.wants_small_code) hide_invariants(function);
+    if (target.architecture == KPACK_ARM_M) keep_nans_unordered(function);
+  }
   if (form == CodeForm::llvm_ir) {
     module.print(stream, nullptr);
     code.bytes = text.str();

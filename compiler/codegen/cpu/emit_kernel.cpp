@@ -1,14 +1,24 @@
 // A kernel is two functions. The body takes each buffer as a `noalias` parameter, and is optimised
 // in that form. The entry unpacks `kpack_kernel_args`, and the body is then inlined into it.
+//
+// LLVM's time grows with the square of a function's length. So a kernel of very many independent
+// pieces, such as a long Concat, is several such pairs, and an entry that calls each in turn.
 #include "compiler/codegen/cpu/emit_kernel.h"
 
+#include <set>
+
 #include "compiler/codegen/cpu/expr_emitter.h"
+#include "compiler/ir/rewrite.h"
 
 namespace kpack {
 namespace {
 
 using llvm::Attribute;
 using llvm::Value;
+
+// In pieces. Ordinary kernels have fewer than the first, and stay whole.
+constexpr size_t max_whole_kernel = 64;
+constexpr size_t part_length = 8;
 
 class BodyEmitter {
  public:
@@ -102,8 +112,10 @@ llvm::Function* start_function(const std::vector<llvm::Type*>& parameters, const
   return function;
 }
 
-/// Loads the buffers' addresses, then the values of `vars`.
-std::vector<Value*> unpack(const Kernel& kernel, Value* args, std::vector<Var>& vars,
+/// Loads the addresses of the buffers that `stmts` use, which it lists in `tensors`, and then the
+/// values of `vars`.
+std::vector<Value*> unpack(const Kernel& kernel, const Stmts& stmts, Value* args,
+                           std::vector<Tensor>& tensors, std::vector<Var>& vars,
                            llvm::IRBuilder<>& ir) {
   enum Field : uint8_t {
     block_index = 1,
@@ -128,10 +140,21 @@ std::vector<Value*> unpack(const Kernel& kernel, Value* args, std::vector<Var>& 
     return ir.CreateZExtOrTrunc(value, ir.getIntPtrTy(ir.GetInsertBlock()->getDataLayout()));
   };
 
+  std::set<Tensor> used;
+  visit(stmts, [&](const Expr& x) {
+    if (x.is(Op::load)) used.insert(tensor_of(x));
+  });
   std::vector<Value*> values;
-  for (size_t i = 0; i < kernel.inputs.size() + kernel.outputs.size(); ++i)
+  for (size_t i = 0; i < kernel.inputs.size() + kernel.outputs.size(); ++i) {
+    const Tensor& tensor =
+        i < kernel.inputs.size() ? kernel.inputs[i] : kernel.outputs[i - kernel.inputs.size()];
+    if (!used.contains(tensor)) continue;
+    tensors.push_back(tensor);
     values.push_back(item(pointer, addresses, i));
+  }
   for (size_t i = 0; i < kernel.constants.size(); ++i) {
+    if (!used.contains(kernel.constants[i])) continue;
+    tensors.push_back(kernel.constants[i]);
     Value* base = field(constants);
     values.push_back(ir.CreatePtrAdd(base, as_index(item(i64, constant_offsets, i))));
   }
@@ -147,19 +170,14 @@ std::vector<Value*> unpack(const Kernel& kernel, Value* args, std::vector<Var>& 
   return values;
 }
 
-}  // namespace
-
-void emit_kernel(const Kernel& kernel, const Target& target, const std::string& symbol,
-                 llvm::Module& module) {
+llvm::Function* emit_part(const Kernel& kernel, const Stmts& stmts, const Target& target,
+                          const std::string& symbol, llvm::Module& module) {
   llvm::IRBuilder<> entry_ir(module.getContext());
   llvm::Function* entry = start_function({entry_ir.getPtrTy()}, symbol, target, module, entry_ir);
-  // The runtime calls it through a pointer, which a program that guards such calls allows only to a
-  // marked instruction. Older processors take the marks for no-ops.
-  if (target.architecture == KPACK_AARCH64) entry->addFnAttr("branch-target-enforcement");
-  if (target.architecture == KPACK_X86_64)
-    module.addModuleFlag(llvm::Module::Override, "cf-protection-branch", 1);
+  std::vector<Tensor> tensors;
   std::vector<Var> vars;
-  const std::vector<Value*> arguments = unpack(kernel, entry->getArg(0), vars, entry_ir);
+  const std::vector<Value*> arguments =
+      unpack(kernel, stmts, entry->getArg(0), tensors, vars, entry_ir);
   std::vector<llvm::Type*> types;
   types.reserve(arguments.size());
   for (const Value* argument : arguments) types.push_back(argument->getType());
@@ -172,11 +190,9 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
 
   ExprEmitter exprs(ir, kernel, target);
   unsigned next = 0;
-  for (const auto* tensors : {&kernel.inputs, &kernel.outputs, &kernel.constants}) {
-    for (const Tensor& tensor : *tensors) {
-      body->addParamAttr(next, Attribute::NoAlias);
-      exprs.bind(tensor, body->getArg(next++));
-    }
+  for (const Tensor& tensor : tensors) {
+    body->addParamAttr(next, Attribute::NoAlias);
+    exprs.bind(tensor, body->getArg(next++));
   }
   for (const Tensor& scratch : kernel.scratch) {
     const auto bytes = static_cast<uint64_t>(most_bytes(scratch));
@@ -186,8 +202,42 @@ void emit_kernel(const Kernel& kernel, const Target& target, const std::string& 
   }
   for (const Var& var : vars) exprs.bind(var, body->getArg(next++));
   BodyEmitter statements(ir, exprs);
-  statements.emit(kernel.body);
+  statements.emit(stmts);
   statements.finish();
+  return entry;
+}
+
+llvm::Function* emit_in_parts(const Kernel& kernel, const Target& target, const std::string& symbol,
+                              llvm::Module& module) {
+  llvm::IRBuilder<> ir(module.getContext());
+  llvm::Function* entry = start_function({ir.getPtrTy()}, symbol, target, module, ir);
+  Value* status = ir.getInt32(0);
+  for (size_t i = 0; i < kernel.body.size(); i += part_length) {
+    const Stmts stmts(kernel.body.begin() + i,
+                      kernel.body.begin() + std::min(i + part_length, kernel.body.size()));
+    llvm::Function* part =
+        emit_part(kernel, stmts, target, symbol + '.' + std::to_string(i), module);
+    part->setLinkage(llvm::GlobalValue::InternalLinkage);
+    status = ir.CreateBinaryIntrinsic(llvm::Intrinsic::umax, status,
+                                      ir.CreateCall(part, {entry->getArg(0)}));
+  }
+  ir.CreateRet(status);
+  return entry;
+}
+
+}  // namespace
+
+void emit_kernel(const Kernel& kernel, const Target& target, const std::string& symbol,
+                 llvm::Module& module) {
+  // Only the pieces that blocks share out are sure to share no variables.
+  const bool splits = kernel.block_index && kernel.body.size() > max_whole_kernel;
+  llvm::Function* entry = splits ? emit_in_parts(kernel, target, symbol, module)
+                                 : emit_part(kernel, kernel.body, target, symbol, module);
+  // The runtime calls it through a pointer, which a program that guards such calls allows only to a
+  // marked instruction. Older processors take the marks for no-ops.
+  if (target.architecture == KPACK_AARCH64) entry->addFnAttr("branch-target-enforcement");
+  if (target.architecture == KPACK_X86_64)
+    module.addModuleFlag(llvm::Module::Override, "cf-protection-branch", 1);
 }
 
 }  // namespace kpack

@@ -47,3 +47,21 @@ def test_constant_too_large_for_32_bits_is_refused(tmp_path):
     source = model(nodes, {"i": np.int64([1, 2]), "j": np.int64([1, 2])}, constants=constants)
     with pytest.raises(Refused, match="32-bit target"):
         Pack(tmp_path, source, "--target", "cortex-m4")
+
+
+@pytest.mark.parametrize(("target", "width"), [("native", 19), ("native", "w"), ("cortex-m4", 19)])
+def test_concat_of_hundreds_of_parts_has_each_in_its_place(tmp_path, target, width):
+    order = [i * 7 % 200 for i in range(200)]
+    nodes = [node("Slice", f"x at{i} at{i + 1}", f"row{i}") for i in range(200)]
+    nodes += [
+        node("Gather", "x i", "picked"),
+        node("Concat", " ".join([*(f"row{i}" for i in order), "picked"]), axis=0),
+    ]
+    constants = {f"at{i}": np.int64([i]) for i in range(201)}
+    x, index = sample(200, 19), np.int64([3])
+    source = model(nodes, {"x": (np.float32, [200, width]), "i": index}, constants=constants)
+    pack = Pack(tmp_path, source, "--target", target)
+    flags = ["--threads", 2] if target == "native" else ["--emulate"]
+    assert_close(pack.run(x, index, flags=flags), [x[[*order, 3]]], rtol=0, atol=0)
+    with pytest.raises(Refused, match="out of range"):
+        pack.run(x, np.int64([200]), flags=flags)
