@@ -10,6 +10,7 @@ compiler_sources += files(
   'tensor_file.cpp',
   'tflite.cpp',
   'tflite_operator.cpp',
+  'tflite_sparse.cpp',
   'tflite_state.cpp',
   'zip_archive.cpp',
 )

@@ -1,9 +1,11 @@
 #include "compiler/frontend/tflite.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/frontend/tflite_operator.h"
+#include "compiler/frontend/tflite_sparse.h"
 #include "compiler/frontend/tflite_state.h"
 #include "compiler/ir/tensor.h"
 #include "packer/support/error.h"
@@ -72,10 +74,14 @@ TensorSpec read_spec(const Table& tensor) {
 class GraphReader {
  public:
   GraphReader(const Table& root, Bytes file)
-      : file_(file), codes_(root.tables(1)), subgraphs_(root.tables(2)), buffers_(root.tables(4)) {}
+      : root_(root),
+        file_(file),
+        codes_(root.tables(1)),
+        subgraphs_(root.tables(2)),
+        buffers_(root.tables(4)) {}
 
-  ModelGraph read() {
-    const Table& main = item(subgraphs_, 0);
+  ModelGraph read(int64_t subgraph = 0) {
+    const Table& main = item(subgraphs_, subgraph);
     const Names names = read_tensors(main);
     for (const int64_t input : main.list<int32_t>(1))
       graph_.inputs.push_back(graph_.declared[item(names, input)]);
@@ -89,8 +95,10 @@ class GraphReader {
       graph_.nodes.push_back(node);
       ++number;
     }
-    resolve_variables(graph_, variable_tensors_);
-    return std::move(graph_);
+    if (depth_ == 0) resolve_variables(graph_, variable_tensors_);
+    if (depth_ > 0 && !variable_tensors_.empty())
+      throw Error("a variable inside IF or WHILE is not supported");
+    return std::exchange(graph_, {});
   }
 
  private:
@@ -103,8 +111,9 @@ class GraphReader {
     return list;
   }
 
-  std::vector<Table> ops_of(const Table& subgraph) const {
-    if (graph_.nodes.size() + subgraph.bytes<uint32_t>(3).size() / sizeof(uint32_t) > max_nodes)
+  std::vector<Table> ops_of(const Table& subgraph) {
+    node_count_ += subgraph.bytes<uint32_t>(3).size() / sizeof(uint32_t);
+    if (node_count_ > max_nodes)
       throw Error("the model has more nodes than the limit of {}", max_nodes);
     return subgraph.tables(3);
   }
@@ -115,12 +124,65 @@ class GraphReader {
       graph_.nodes.push_back(read_op(op, number++, names));
   }
 
-  Node read_op(const Table& op, size_t number, const Names& names) const {
+  Node read_op(const Table& op, size_t number, const Names& names) {
     Node node = read_operator(op, item(codes_, op.get<uint32_t>(0)));
     node.label = fmt::format("{} \"{}\"", node.type, number);
     node.inputs = named(op.list<int32_t>(1), names);
     node.outputs = named(op.list<int32_t>(2), names);
+    if (node.dialect == Dialect::custom && node.type == "ethos-u") arrange_for_npu(op, node);
+    if (node.dialect != Dialect::tflite || (node.type != "IF" && node.type != "WHILE")) return node;
+    for (auto& [option, value] : node.attributes) {
+      if (option.ends_with("_subgraph")) value = read_nested(std::get<Integers>(value)[0]);
+    }
     return node;
+  }
+
+  std::shared_ptr<const ModelGraph> read_nested(int64_t subgraph) {
+    if (++depth_ > max_nesting)
+      throw Error("subgraphs nest past the limit of {} levels", max_nesting);
+    ModelGraph outer = std::exchange(graph_, {});
+    std::set<std::string> outer_variables = std::exchange(variable_tensors_, {});
+    auto inner = std::make_shared<const ModelGraph>(read(subgraph));
+    graph_ = std::move(outer);
+    variable_tensors_ = std::move(outer_variables);
+    --depth_;
+    return inner;
+  }
+
+  /// Arm's Vela gives its op two tensors that nothing fills, as scratch memory: they become its
+  /// last outputs. Its command stream finds the other tensors at fixed offsets in the first.
+  void arrange_for_npu(const Table& op, Node& node) const {
+    constexpr size_t first_scratch = 2;
+    constexpr size_t first_input = 4;
+    if (node.inputs.size() < first_input)
+      throw Error("{}: it must have at least {} inputs", node.label, first_input);
+    node.outputs.insert(node.outputs.end(), node.inputs.begin() + first_scratch,
+                        node.inputs.begin() + first_input);
+    node.inputs.erase(node.inputs.begin() + first_scratch, node.inputs.begin() + first_input);
+
+    const Integers planned = planned_offsets();
+    const Integers inputs = op.list<int32_t>(1);
+    const auto offsets_of = [&](Integers tensors) {
+      for (int64_t& tensor : tensors) tensor = planned.empty() ? -1 : item(planned, tensor);
+      return tensors;
+    };
+    node.attributes["input_offsets"] = offsets_of({inputs.begin() + first_input, inputs.end()});
+    node.attributes["output_offsets"] = offsets_of(op.list<int32_t>(2));
+  }
+
+  /// Where the file's own plan of memory puts each tensor of the main graph, if it has a plan.
+  Integers planned_offsets() const {
+    constexpr size_t header_bytes = 3 * sizeof(int32_t);
+    for (const Table& entry : root_.tables(6)) {
+      if (entry.text(0) != "OfflineMemoryAllocation") continue;
+      const Bytes data = data_of(item(buffers_, entry.get<uint32_t>(1)));
+      Table::expect(data.size() >= header_bytes);
+      std::vector<int32_t> offsets((data.size() - header_bytes) / sizeof(int32_t));
+      std::ranges::copy(data.subspan(header_bytes, offsets.size() * sizeof(int32_t)),
+                        reinterpret_cast<std::byte*>(offsets.data()));
+      return {offsets.begin(), offsets.end()};
+    }
+    return {};
   }
 
   Names read_tensors(const Table& subgraph) {
@@ -139,11 +201,16 @@ class GraphReader {
       throw Error("weights in another file are not supported");
     const Bytes data = data_of(item(buffers_, tensor.get<uint32_t>(buffer)));
     const Integers dims = tensor.list<int32_t>(shape);
-    if (data.empty() && std::ranges::count(dims, 0) == 0) return;
+    const Table pattern = tensor.table(sparsity);
+    if (data.empty() && !pattern && std::ranges::count(dims, 0) == 0) return;
     if (spec.dtype == DType::none) throw Error("the type {} is not supported", spec.foreign_type);
-    if (tensor.table(sparsity)) throw Error("sparse weights are not supported");
-    // Converters let equal tensors share a buffer.
     const auto code = tensor.get<uint8_t>(type);
+    if (pattern) {
+      if (code == int4_code) throw Error("sparse int4 weights are not supported");
+      graph_.constants[spec.name] = tflite::densify(pattern, spec.dtype, dims, data);
+      return;
+    }
+    // Converters let equal tensors share a buffer.
     Array& values = arrays_[{data.data(), data.size(), code}];
     if (values.dtype() == DType::none)
       values = code == int4_code ? NarrowType{4, DType::int8}.unpack(dims, data)
@@ -160,13 +227,16 @@ class GraphReader {
     return file_.subspan(offset, size);
   }
 
+  Table root_;
   Bytes file_;
   std::vector<Table> codes_;
   std::vector<Table> subgraphs_;
   std::vector<Table> buffers_;
   std::map<std::tuple<const std::byte*, size_t, uint8_t>, Array> arrays_;
   std::set<std::string> variable_tensors_;
-  ModelGraph graph_;
+  ModelGraph graph_;  ///< The one being read.
+  int depth_ = 0;
+  size_t node_count_ = 0;
 };
 
 }  // namespace

@@ -94,12 +94,12 @@ constexpr OptionsLayout layouts[] = {
     {75, " LEAKY_RELU ", "f:alpha"},
     {77, " MIRROR_PAD ", "b:symmetric"},
     {79, " SPLIT_V ", "i:num_splits"},
-    {92, " IF ", "i:then_subgraph_index i:else_subgraph_index"},
-    {93, " WHILE ", "i:cond_subgraph_index i:body_subgraph_index"},
+    {92, " IF ", "i:then_subgraph i:else_subgraph"},
+    {93, " WHILE ", "i:cond_subgraph i:body_subgraph"},
     {94, " DEPTH_TO_SPACE ", "i:block_size"},
     {101, " BATCH_MATMUL ", "b:adj_x b:adj_y b:asymmetric_quantize_inputs"},
     {102, " CUMSUM ", "b:exclusive b:reverse"},
-    {103, " CALL_ONCE ", "i:init_subgraph_index"},
+    {103, " CALL_ONCE ", "i:init_subgraph"},
     {111, " VAR_HANDLE ", "s:container s:shared_name"},
     {116, " GELU ", "b:approximate"},
 };
@@ -162,6 +162,20 @@ void read_custom_options(const std::vector<uint8_t>& bytes, Node& node) {
   }
 }
 
+/// MediaPipe's ops have the ints of a C struct instead. Gives whether the node is one of those.
+bool read_struct_options(const std::vector<uint8_t>& bytes, Node& node) {
+  std::vector<std::string> names = {"padding", "stride_w", "stride_h"};
+  if (node.type == "MaxPoolingWithArgmax2D" || node.type == "MaxUnpooling2D") {
+    names.insert(names.end(), {"filter_w", "filter_h", "activation"});
+  } else if (node.type != "Convolution2DTransposeBias") {
+    return false;
+  }
+  for (size_t i = 0; i < std::min(names.size(), bytes.size() / sizeof(int32_t)); ++i)
+    node.attributes[names[i]] =
+        Integers{flatbuffers::ReadScalar<int32_t>(&bytes[i * sizeof(int32_t)])};
+  return true;
+}
+
 }  // namespace
 
 Node read_operator(const Table& op, const Table& code) {
@@ -170,7 +184,8 @@ Node read_operator(const Table& op, const Table& code) {
   node.dialect = node.type == "CUSTOM" ? Dialect::custom : Dialect::tflite;
   if (node.dialect == Dialect::custom) {
     node.type = code.text(1);
-    read_custom_options(op.list<uint8_t, uint8_t>(custom_options), node);
+    const std::vector<uint8_t> bytes = op.list<uint8_t, uint8_t>(custom_options);
+    if (!read_struct_options(bytes, node)) read_custom_options(bytes, node);
   } else {
     read_options(op, node);
   }

@@ -97,6 +97,8 @@ class Resolver {
   void thread_through(Node& node) {
     const std::vector<std::string> inputs = node.inputs;
     for (std::string& input : node.inputs) input = latest(input);
+    if (node.type == "SignalFilterBankSpectralSubtraction")
+      add_hidden_variable(node, operand(node.outputs, 1));
     if (node.dialect != Dialect::tflite) return;
     for (size_t output = 1; const size_t input : updated_inputs(node)) {
       node.outputs.resize(++output);
@@ -104,6 +106,12 @@ class Resolver {
       node.outputs.back() = declare_distinct(graph_, graph_.declared.at(inputs[input])).name;
       variable_tensor(inputs[input]).after = node.outputs.back();
     }
+  }
+
+  /// For an op that remembers one of its outputs: the one before becomes its last input.
+  void add_hidden_variable(Node& node, const std::string& output) {
+    Variable& memory = variable_tensor(declare_distinct(graph_, graph_.declared.at(output)).name);
+    node.inputs.push_back(std::exchange(memory.after, output));
   }
 
   std::string latest(const std::string& tensor) {

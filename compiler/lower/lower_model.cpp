@@ -85,6 +85,7 @@ class Environment : public Surroundings {
       std::vector<const std::string*> inner;
       std::set<std::string> own;
       for (const TensorSpec& input : (*body)->inputs) own.insert(input.name);
+      for (const auto& [stored, values] : (*body)->constants) own.insert(stored);
       for (const Node& each : (*body)->nodes) {
         list_reads(each, inner);
         own.insert(each.outputs.begin(), each.outputs.end());

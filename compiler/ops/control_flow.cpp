@@ -11,8 +11,6 @@ namespace {
 /// A loop of more trips runs as a loop, unless the shapes of its state change.
 constexpr int64_t always_unrolled_trips = 1;
 constexpr int64_t max_unrolled_trips = 256;
-/// Exporters write the largest integer for a loop with no count.
-constexpr int64_t endless = int64_t{1} << 40;
 
 Tensor result_of(const Tensor& call, size_t index, DType dtype, Shape shape) {
   return make_tensor(dtype, std::move(shape), Result{index}, {call});
@@ -30,68 +28,10 @@ Dim capacity_or_fail(const Dim& dim) {
   return *capacity;
 }
 
-/// Where the two sides of an If give an output different shapes, each writes it flat into a buffer
-/// that fits either, and adds its dims as further outputs.
 Tensors onnx_if(const Call& op) {
-  const Expr condition = op.scalar(0);
-  const auto lower = [&](bool side) {
+  return choose(op, [&](bool side) {
     return op.surroundings().lower(op.graph(side ? "then_branch" : "else_branch"), {});
-  };
-  if (condition.is(Op::literal)) return lower(condition.is_value(1));
-
-  Branch branch{as_dim(condition, 0, 1, "the condition"), {}};
-  Tensors captured;
-  for (const bool side : {true, false}) {
-    Scope scope;
-    try {
-      branch.sides.push_back(scope.finish_nested({}, lower(side), captured));
-    } catch (const Error& error) {
-      // Exporters write branches that are valid only for the inputs that take them.
-      throw Error("{}\n  if this branch is never taken, the condition can be decided:{}",
-                  error.what(), advice_for({op[0]}));
-    }
-  }
-  const Tensors then = branch.sides[0].outputs;
-  const Tensors otherwise = branch.sides[1].outputs;
-  if (then.size() != otherwise.size())
-    throw Error("the branches have {} and {} outputs", then.size(), otherwise.size());
-  for (size_t i = 0; i < then.size(); ++i) {
-    if (then[i].dtype() != otherwise[i].dtype() || then[i].rank() != otherwise[i].rank()) {
-      throw Error("the branches must agree in type and rank, but output {} is {} {} and {} {}{}", i,
-                  name_of(then[i].dtype()), to_string(then[i].shape()),
-                  name_of(otherwise[i].dtype()), to_string(otherwise[i].shape()),
-                  advice_for({op[0]}));
-    }
-    if (then[i].shape() == otherwise[i].shape()) continue;
-    const Dim room = max(capacity_or_fail(then[i].size()), capacity_or_fail(otherwise[i].size()));
-    for (Graph& side : branch.sides) {
-      const Tensor x = side.outputs[i];
-      side.outputs[i] = compute(x.dtype(), {room}, [&](const Index& p) {
-        return when(p[0] < x.size(), x.stored(unflatten(p[0], x.shape())), 0);
-      });
-      for (const Dim& dim : x.shape()) side.outputs.push_back(scalar(Expr(dim)));
-    }
-  }
-
-  const Tensors stored = branch.sides[0].outputs;
-  const Tensor call = make_tensor(DType::none, {}, std::move(branch), captured);
-  Tensors results;
-  for (size_t i = 0, next = then.size(); i < then.size(); ++i) {
-    const Tensor result =
-        results.emplace_back(result_of(call, i, stored[i].dtype(), stored[i].shape()));
-    if (then[i].shape() == otherwise[i].shape()) continue;
-    Shape shape = then[i].shape();
-    for (size_t axis = 0; axis < shape.size(); ++axis, ++next) {
-      const Dim& other = otherwise[i].shape()[axis];
-      if (shape[axis] == other) continue;
-      shape[axis] =
-          as_dim(result_of(call, next, DType::int64, {})(), 0,
-                 max(capacity_or_fail(shape[axis]), capacity_or_fail(other)), "a dim of an output");
-    }
-    results.back() = compute(result.dtype(), shape,
-                             [&](const Index& p) { return result.stored({flatten(p, shape)}); });
-  }
-  return results;
+  });
 }
 
 /// Empty if whether to go on is known only at run time.
@@ -279,6 +219,67 @@ Tensors onnx_scan(const Call& op) {
 }
 
 }  // namespace
+
+/// Where the two sides of an If give an output different shapes, each writes it flat into a buffer
+/// that fits either, and adds its dims as further outputs.
+Tensors choose(const Call& op, const std::function<Tensors(bool side)>& lower) {
+  const Expr condition = op.scalar(0);
+  if (condition.is(Op::literal)) return lower(condition.is_value(1));
+
+  Branch branch{as_dim(condition, 0, 1, "the condition"), {}};
+  Tensors captured;
+  for (const bool side : {true, false}) {
+    Scope scope;
+    try {
+      branch.sides.push_back(scope.finish_nested({}, lower(side), captured));
+    } catch (const Error& error) {
+      // Exporters write branches that are valid only for the inputs that take them.
+      throw Error("{}\n  if this branch is never taken, the condition can be decided:{}",
+                  error.what(), advice_for({op[0]}));
+    }
+  }
+  const Tensors then = branch.sides[0].outputs;
+  const Tensors otherwise = branch.sides[1].outputs;
+  if (then.size() != otherwise.size())
+    throw Error("the branches have {} and {} outputs", then.size(), otherwise.size());
+  for (size_t i = 0; i < then.size(); ++i) {
+    if (then[i].dtype() != otherwise[i].dtype() || then[i].rank() != otherwise[i].rank()) {
+      throw Error("the branches must agree in type and rank, but output {} is {} {} and {} {}{}", i,
+                  name_of(then[i].dtype()), to_string(then[i].shape()),
+                  name_of(otherwise[i].dtype()), to_string(otherwise[i].shape()),
+                  advice_for({op[0]}));
+    }
+    if (then[i].shape() == otherwise[i].shape()) continue;
+    const Dim room = max(capacity_or_fail(then[i].size()), capacity_or_fail(otherwise[i].size()));
+    for (Graph& side : branch.sides) {
+      const Tensor x = side.outputs[i];
+      side.outputs[i] = compute(x.dtype(), {room}, [&](const Index& p) {
+        return when(p[0] < x.size(), x.stored(unflatten(p[0], x.shape())), 0);
+      });
+      for (const Dim& dim : x.shape()) side.outputs.push_back(scalar(Expr(dim)));
+    }
+  }
+
+  const Tensors stored = branch.sides[0].outputs;
+  const Tensor call = make_tensor(DType::none, {}, std::move(branch), captured);
+  Tensors results;
+  for (size_t i = 0, next = then.size(); i < then.size(); ++i) {
+    const Tensor result =
+        results.emplace_back(result_of(call, i, stored[i].dtype(), stored[i].shape()));
+    if (then[i].shape() == otherwise[i].shape()) continue;
+    Shape shape = then[i].shape();
+    for (size_t axis = 0; axis < shape.size(); ++axis, ++next) {
+      const Dim& other = otherwise[i].shape()[axis];
+      if (shape[axis] == other) continue;
+      shape[axis] =
+          as_dim(result_of(call, next, DType::int64, {})(), 0,
+                 max(capacity_or_fail(shape[axis]), capacity_or_fail(other)), "a dim of an output");
+    }
+    results.back() = compute(result.dtype(), shape,
+                             [&](const Index& p) { return result.stored({flatten(p, shape)}); });
+  }
+  return results;
+}
 
 Tensors iterate(const Dim& trips, const Tensors& state, const LoopBody& body, const Expr& proceed,
                 const std::optional<Dim>& room) {

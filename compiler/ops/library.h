@@ -144,6 +144,12 @@ Tensor regroup_bits(const Tensor& x, int64_t axis, int64_t from, int64_t to, con
 
 // control_flow.cpp
 
+/// The outputs of the side that input 0 of `op` picks.
+Tensors choose(const Call& op, const std::function<Tensors(bool side)>& lower);
+
+/// The trips of a loop that has no count. Exporters write the largest integer for that.
+inline constexpr int64_t endless = int64_t{1} << 40;
+
 struct Trip {
   Tensors state;
   Tensors outputs;  ///< Stacked along a new first axis.

@@ -117,12 +117,16 @@ void add_ort_norm_ops(OpTable& table);
 void add_ort_quantized_ops(OpTable& table);
 void add_ort_weight_ops(OpTable& table);
 void add_tflite_activation_ops(OpTable& table);
+void add_tflite_control_flow_ops(OpTable& table);
+void add_tflite_detection_ops(OpTable& table);
 void add_tflite_layer_ops(OpTable& table);
 void add_tflite_math_ops(OpTable& table);
+void add_tflite_mediapipe_ops(OpTable& table);
 void add_tflite_movement_ops(OpTable& table);
 void add_tflite_product_ops(OpTable& table);
 void add_tflite_recurrent_ops(OpTable& table);
 void add_tflite_reduction_ops(OpTable& table);
+void add_tflite_signal_ops(OpTable& table);
 void add_tflite_softmax_ops(OpTable& table);
 void add_tflite_spatial_ops(OpTable& table);
 

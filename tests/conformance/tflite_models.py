@@ -11,8 +11,8 @@ from harness import sample
 from tflite_micro import runtime
 
 
-def litert(path, *inputs):
-    interpreter = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+def litert(path, *inputs, kernels=OpResolverType.BUILTIN_REF):
+    interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], values)
@@ -20,6 +20,11 @@ def litert(path, *inputs):
     return [
         interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()
     ]
+
+
+def xnnpack(path, *inputs):
+    """LiteRT as it runs by default. Only then does it have MediaPipe's ops."""
+    return litert(path, *inputs, kernels=OpResolverType.AUTO)
 
 
 def micro_session(path):
@@ -46,6 +51,7 @@ class Tensor:
     is_int4 = False
     is_variable = False
     is_resource = False
+    sparsity = None
 
     def __init__(
         self, dtype, shape=None, scale=None, zero=0, values=None, constant=False, axis=0, seed=0
@@ -62,6 +68,7 @@ class Tensor:
         )
         tensor = schema.TensorT(self.values.shape, getattr(schema.TensorType, kind.upper()), buffer)
         tensor.name, tensor.isVariable = f"t{index}", self.is_variable
+        tensor.sparsity = self.sparsity
         if self.scale is not None:
             parameters = tensor.quantization = schema.QuantizationParametersT()
             parameters.scale = np.atleast_1d(np.float32(self.scale))
@@ -70,7 +77,7 @@ class Tensor:
         return tensor
 
     def data(self):
-        data = np.frombuffer(self.values.tobytes(), np.uint8)
+        data = np.frombuffer((self.stored if self.sparsity else self.values).tobytes(), np.uint8)
         if not self.is_int4:
             return data
         low, high = np.pad(data, (0, len(data) % 2)).reshape(-1, 2).T
@@ -93,6 +100,7 @@ class Graph:
 
     def record(self, model):
         tensors = [*self.inputs, *(t for op in self.ops for t in (*op[1], *op[2]) if t)]
+        tensors += self.outputs
         numbers = {tensor: i for i, tensor in enumerate(dict.fromkeys(tensors))}
 
         def numbered(some):
@@ -110,7 +118,10 @@ class Graph:
                 len(model.operatorCodes), numbered(inputs), numbered(outputs)
             )
             if not op.isupper():
-                code.customCode, operator.customOptions = op, list(flexbuffers.Dumps(settings))
+                encoded = (
+                    settings["struct"] if "struct" in settings else flexbuffers.Dumps(settings)
+                )
+                code.customCode, operator.customOptions = op, list(encoded)
             if options:
                 operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
                 operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**settings)

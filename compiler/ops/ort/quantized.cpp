@@ -39,6 +39,23 @@ OpTable::Lower on_reals(const std::string& type) {
   };
 }
 
+/// By ratios of the scales, as ONNX Runtime has it. Calibrated scales are often in simple ratios,
+/// so exact ties are common, and going through real numbers would break them at random.
+Tensor arithmetic(const Call& op, Op combiner) {
+  const auto zero = [&](size_t input) {
+    return cast(DType::float32, op.has(input) ? op.scalar(input) : Expr(0));
+  };
+  const auto scalar = [](const Expr& value) { return fill(DType::float32, {}, value); };
+  const Tensor first =
+      scalar((combiner == Op::add ? op.scalar(1) : op.scalar(1) * op.scalar(4)) / op.scalar(6));
+  const Tensor second = scalar(op.scalar(4) / op.scalar(6));
+  return map(op[0].dtype(), {op[0], op[3]}, [&](const Exprs& v) {
+    const Expr a = cast(DType::float32, v[0]) - zero(2);
+    const Expr b = cast(DType::float32, v[1]) - zero(5);
+    return round((combiner == Op::add ? a * first() + b * second() : a * b * first()) + zero(7));
+  });
+}
+
 Tensor quantised_softmax(const Call& op) {
   const int64_t axis = op.axis("axis", -1);
   const Integers axes = axes_from(axis, op.integer("opset") >= 13 ? axis + 1 : op[0].rank());
@@ -108,10 +125,7 @@ void add_linear_ops(OpTable& table) {
     table.custom(fmt::format("com.microsoft.QLinear{}", name),
                  "A:T a_scale:float32 a_zero_point:T? B:T b_scale:float32 b_zero_point:T? "
                  "c_scale:float32 c_zero_point:T? T=byte",
-                 [combiner](const Call& op) {
-                   const Tensor a = real_input(op, 0);
-                   return quantised(op, zip(combiner, a, real_input(op, 3)), 6);
-                 });
+                 [combiner](const Call& op) { return arithmetic(op, combiner); });
   }
   table.custom(
       "com.microsoft.QLinearWhere",

@@ -41,7 +41,22 @@ Tensor parametric_relu(const Call& op) {
   });
 }
 
-/// The logistic function or tanh of a byte, from the input in Q4.
+/// A function of reals. Bytes go through it in float32, and are rounded to the nearest step.
+Tensor by_reals(const Call& op, const std::function<Expr(const Expr&)>& function) {
+  if (!is_quantised(op)) return map(op[0], function);
+  return look_up(op, [&](const Expr& v) {
+    const Expr x = cast(DType::float32, v) * Affine::of_input(op, 0).scale;
+    const Expr steps = function(x) * (1 / Affine::of_output(op).scale);
+    return activated(op, cast(word, clamp(round_away(steps), -0x1p30, 0x1p30)));
+  });
+}
+
+Tensor exponential_linear(const Call& op) {
+  if (!is_quantised(op)) return map(op[0], Activation::named("Elu"));
+  return by_reals(op, [](const Expr& x) { return select(x < 0, exp(x) - 1, x); });
+}
+
+/// The logistic function or tanh of an int8, from the input in Q4.
 Tensor byte_s_curve(const Call& op, bool is_tanh) {
   require_output_scale(op, is_tanh ? 0x1p-7 : 0x1p-8, is_tanh ? 0 : -128);
   const double to_q4 = std::ldexp(Affine::of_input(op, 0).scale, 27);
@@ -60,8 +75,8 @@ Tensor byte_s_curve(const Call& op, bool is_tanh) {
 }
 
 Tensor s_curve(const Call& op, bool is_tanh) {
-  if (!is_quantised(op))
-    return map(op[0], [&](const Expr& x) { return is_tanh ? tanh(x) : sigmoid(x); });
+  if (!is_quantised(op) || op[0].dtype() == DType::uint8)
+    return by_reals(op, [&](const Expr& x) { return is_tanh ? tanh(x) : sigmoid(x); });
   if (op[0].dtype() == DType::int8) return byte_s_curve(op, is_tanh);
   require_output_scale(op, 0x1p-15, 0);
   // A scale that is nearly 2^-12, or for tanh 2^-11, counts as just that.
@@ -99,31 +114,22 @@ Tensor hard_swish(const Call& op) {
   });
 }
 
-Tensor exponential_linear(const Call& op) {
-  if (!is_quantised(op)) return map(op[0], Activation::named("Elu"));
-  return look_up(op, [&](const Expr& v) {
-    const Expr x = cast(DType::float32, v) * Affine::of_input(op, 0).scale;
-    const Expr steps = select(x < 0, exp(x) - 1, x) * (1 / Affine::of_output(op).scale);
-    return activated(op, cast(word, clamp(round_away(steps), -0x1p30, 0x1p30)));
-  });
-}
-
 }  // namespace
 
 void add_tflite_activation_ops(OpTable& table) {
-  const std::string input = "input:float32|int8|int16";
+  const std::string input = "input:float32|byte|int16";
   for (const auto& [name, kind] :
        {std::pair("RELU", relu), {"RELU_N1_TO_1", relu_1}, {"RELU6", relu_6}}) {
     table.tflite(name, input, [kind](const Call& op) { return rectify(op, kind); });
   }
   table.tflite("LEAKY_RELU", input + "; alpha", leaky_relu);
-  table.tflite("PRELU", input + " alpha:float32|int8|int16", parametric_relu);
+  table.tflite("PRELU", input + " alpha:float32|byte|int16", parametric_relu);
   table.tflite("LOGISTIC", input, [](const Call& op) { return s_curve(op, false); });
   table.tflite("TANH", input, [](const Call& op) { return s_curve(op, true); });
-  table.tflite("HARD_SWISH", "input:float32|int8", hard_swish);
+  table.tflite("HARD_SWISH", "input:float32|byte", hard_swish);
   table.tflite("ELU", "input:float32|int8", exponential_linear);
-  table.tflite("GELU", "input:float32; approximate", [](const Call& op) {
-    return map(op[0], op.flag("approximate") ? gelu_by_tanh : gelu);
+  table.tflite("GELU", "input:float32|byte; approximate", [](const Call& op) {
+    return by_reals(op, op.flag("approximate") ? gelu_by_tanh : gelu);
   });
 }
 

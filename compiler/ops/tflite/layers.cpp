@@ -45,8 +45,12 @@ class Layer {
     const bool is_along_other_axis = scales.size() > 1 && axis != channel_axis && axis >= 0 &&
                                      axis < weights.rank() &&
                                      weights.dim(axis) == std::ssize(scales);
-    if (weights.dtype() != DType::int8 || (scales.size() != 1 && channels_ != std::ssize(scales)) ||
-        is_along_other_axis ||
+    if (x.dtype() == DType::uint8 && weights.dtype() == DType::uint8) {
+      prepare_unsigned(channel_axis);
+      return;
+    }
+    if (x.dtype() == DType::uint8 || weights.dtype() != DType::int8 ||
+        (scales.size() != 1 && channels_ != std::ssize(scales)) || is_along_other_axis ||
         std::ranges::any_of(zero_points, [](int64_t zero) { return zero != 0; })) {
       throw Error(
           "the weights must be int8, with a zero point of 0 and one scale or one for each output "
@@ -92,6 +96,17 @@ class Layer {
   Tensor weights;
 
  private:
+  /// The oldest scheme has one scale for the weights, and a zero point. Without that they need 9
+  /// bits.
+  void prepare_unsigned(int64_t channel_axis) {
+    const Affine affine = Affine::of_input(op_, 1);
+    sum_type_ = DType::int32;
+    zero_ = Affine::of_input(op_, 0).zero;
+    scales_ = {affine.scale};
+    find_multipliers(true);
+    weights = if_alive(convert(DType::int16, centred(op_, 1)), channel_axis);
+  }
+
   /// TFLite Micro multiplies the first two scales in float32 in a fully connected layer that has a
   /// single scale, unless that sums int16 in 32 bits.
   void find_multipliers(bool is_product_rounded) {
@@ -188,8 +203,8 @@ Tensor pool(const Call& op, Op combiner) {
 }  // namespace
 
 void add_tflite_layer_ops(OpTable& table) {
-  const std::string input = "input:float32|int8|int16";
-  const std::string weighted = input + " filter:float32|int8 bias:float32|index?";
+  const std::string input = "input:float32|byte|int16";
+  const std::string weighted = input + " filter:float32|byte bias:float32|index?";
   table.tflite(
       "CONV_2D",
       weighted + "; activation padding stride_h stride_w dilation_h dilation_w quantized_bias_type",

@@ -195,7 +195,7 @@ void add_comparisons(OpTable& table) {
       {"GREATER", std::greater()},
       {"GREATER_EQUAL", std::greater_equal()}};
   for (const auto& [name, comparison] : comparisons) {
-    table.tflite(name, "a:T b:T T=float32|signed|bool",
+    table.tflite(name, "a:T b:T T=float32|signed|uint8|bool",
                  [comparison](const Call& op) { return compare(op, comparison); });
   }
 }
@@ -204,7 +204,7 @@ void add_comparisons(OpTable& table) {
 
 void add_tflite_math_ops(OpTable& table) {
   const std::string input = "input:float32|int8|int16";
-  const std::string pair = "a:T b:T T=float32|signed";
+  const std::string pair = "a:T b:T T=float32|signed|uint8";
   for (const auto& [name, combiner] : {std::pair("ADD", Op::add),
                                        {"SUB", Op::subtract},
                                        {"MUL", Op::multiply},

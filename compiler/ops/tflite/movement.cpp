@@ -186,6 +186,8 @@ Tensor expand_dims(const Call& op) {
 void add_shape_ops(OpTable& table) {
   table.tflite("RESHAPE", "input:any shape:index?; new_shape", tflite_reshape);
   table.tflite("SQUEEZE", "input:any; axes", table.find(Dialect::onnx, "Squeeze")->lower);
+  // The reader has filled in the zeros of sparse weights.
+  table.tflite("DENSIFY", "input:any", [](const Call& op) { return op[0]; });
   table.tflite("EXPAND_DIMS", "input:any axis:index", expand_dims);
   table.tflite("BROADCAST_TO", "input:any shape:index?", [](const Call& op) {
     return broadcast_to(op[0], op.has(1) ? listed_shape(op, op.values(1)) : declared_shape(op));

@@ -18,13 +18,14 @@ class Phases {
 
   Operand weights(const Operand& given) const {
     const Tensor& w = given.values;
+    const int64_t zero = w.dtype() == DType::uint8 ? given.quantization.zero_points[0] : 0;
     Operand result{compute(w.dtype(), join(volume(all_), taps_, w.dim(3)),
                            [&](const Index& i) {
                              const Index phase = unflatten(i[0], all_);
                              const Dim row = (taps_[0] - 1 - i[1]) * strides_[0] + phase[0];
                              const Dim column = (taps_[1] - 1 - i[2]) * strides_[1] + phase[1];
                              return when(row < w.dim(1) && column < w.dim(2),
-                                         w(phase[2], row, column, i[3]), 0);
+                                         w(phase[2], row, column, i[3]), zero);
                            }),
                    given.quantization};
     const std::vector<double>& each = given.quantization.scales;
@@ -51,43 +52,16 @@ class Phases {
   Shape taps_;
 };
 
-Tensor transposed_convolution(const Call& op) {
-  constexpr int64_t max_stride = 256;
-  const Shape& filter = op.ranked(1, 4).shape();
-  const Tensor& x = op.ranked(2, 4);
+Tensor tflite_transposed_convolution(const Call& op) {
   const Shape shape = listed_shape(op, op.values(0));
-  if (shape.size() != 4 || op.output_spec(0) == nullptr) throw Error("the output must have rank 4");
+  if (shape.size() != 4) throw Error("the output must have rank 4");
   // The padding is that of the convolution whose gradient this is.
-  const Window forward(part(shape, 1, 3), part(filter, 1, 3),
+  const Window forward(part(shape, 1, 3), part(op.ranked(1, 4).shape(), 1, 3),
                        {{op.integer("stride_h"), op.integer("stride_w")},
                         {},
                         {},
                         op.flag("padding") ? "VALID" : "SAME_UPPER"});
-  if (std::max(forward.strides[0], forward.strides[1]) > max_stride)
-    throw Error("a stride is past the limit of {}", max_stride);
-  const Phases phases(join(forward.strides), filter);
-
-  Index before(4);
-  Shape padded = x.shape();
-  for (size_t a = 0; a < 2; ++a) {
-    before[a + 1] = phases.taps()[a] - 1;
-    padded[a + 1] =
-        before[a + 1] + ceil_divide(forward.input[a] + forward.before[a], forward.strides[a]);
-  }
-  Operand input = Operand::of_input(op, 2);
-  input.values =
-      pad(x, before, padded, "constant", is_float(x.dtype()) ? 0 : Affine::of_input(op, 2).zero);
-  const Tensor y = apply_layer(
-      "CONV_2D", {input, phases.weights(Operand::of_input(op, 1)), phases.bias(op.optional(3))},
-      output_dtype(op), op.output_spec(0)->quantization,
-      {{"padding", 1},
-       {"stride_h", 1},
-       {"stride_w", 1},
-       {"activation", op.integer("activation")},
-       {"quantized_bias_type", op.integer("quantized_bias_type")}});
-  return compute(y.dtype(), join(x.dim(0), forward.input, filter[0]), [&](const Index& i) {
-    return phases.element(y, {i[0], i[1] + forward.before[0], i[2] + forward.before[1], i[3]});
-  });
+  return transposed_convolution(op, 2, 3, forward);
 }
 
 Tensor batch_matmul(const Call& op) {
@@ -109,11 +83,43 @@ Tensor batch_matmul(const Call& op) {
 
 }  // namespace
 
+Tensor transposed_convolution(const Call& op, size_t input, size_t bias, const Window& forward) {
+  constexpr int64_t max_stride = 256;
+  const Shape& filter = op.ranked(1, 4).shape();
+  const Tensor& x = op.ranked(input, 4);
+  const DType dtype = output_dtype(op);
+  if (std::max(forward.strides[0], forward.strides[1]) > max_stride)
+    throw Error("a stride is past the limit of {}", max_stride);
+  const Phases phases(join(forward.strides), filter);
+
+  Index before(4);
+  Shape padded = x.shape();
+  for (size_t a = 0; a < 2; ++a) {
+    before[a + 1] = phases.taps()[a] - 1;
+    padded[a + 1] =
+        before[a + 1] + ceil_divide(forward.input[a] + forward.before[a], forward.strides[a]);
+  }
+  Operand image = Operand::of_input(op, input);
+  image.values = pad(x, before, padded, "constant",
+                     is_float(x.dtype()) ? 0 : Affine::of_input(op, input).zero);
+  const Tensor y = apply_layer(
+      "CONV_2D", {image, phases.weights(Operand::of_input(op, 1)), phases.bias(op.optional(bias))},
+      dtype, op.output_spec(0)->quantization,
+      {{"padding", 1},
+       {"stride_h", 1},
+       {"stride_w", 1},
+       {"activation", op.integer("activation", no_activation)},
+       {"quantized_bias_type", op.integer("quantized_bias_type", 0)}});
+  return compute(y.dtype(), join(x.dim(0), forward.input, filter[0]), [&](const Index& i) {
+    return phases.element(y, {i[0], i[1] + forward.before[0], i[2] + forward.before[1], i[3]});
+  });
+}
+
 void add_tflite_product_ops(OpTable& table) {
   table.tflite("TRANSPOSE_CONV",
-               "shape:int32 filter:float32|int8 input:float32|int8|int16 bias:float32|index?; "
+               "shape:int32 filter:float32|byte input:float32|byte|int16 bias:float32|index?; "
                "activation padding stride_h stride_w quantized_bias_type",
-               transposed_convolution);
+               tflite_transposed_convolution);
   table.tflite("BATCH_MATMUL",
                "a:T b:T T=float32|int8|int16; adj_x adj_y asymmetric_quantize_inputs",
                batch_matmul);

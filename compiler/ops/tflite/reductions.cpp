@@ -73,7 +73,7 @@ Tensor normalise_rows(const Call& op) {
 }  // namespace
 
 void add_tflite_reduction_ops(OpTable& table) {
-  const std::string numbers = "input:float32|signed axes:index; keep_dims";
+  const std::string numbers = "input:float32|signed|uint8 axes:index; keep_dims";
   table.tflite("MEAN", numbers, along_axes(average));
   table.tflite("SUM", numbers, along_axes(total));
   table.tflite("REDUCE_MAX", numbers, along_axes(extreme(Op::maximum)));

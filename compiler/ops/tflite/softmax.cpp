@@ -39,15 +39,16 @@ struct ByteExponentials {
 Tensor byte_softmax(const Call& op) {
   const ByteExponentials e(op[0], op.real("beta") * Affine::of_input(op, 0).scale);
   const DType dtype = output_dtype(op);
-  if (dtype != DType::int8 && dtype != DType::int16)
-    throw Error("the output must be int8 or int16");
+  if (dtype != op[0].dtype() && dtype != DType::int16)
+    throw Error("the output must be of the input's type, or int16");
   require_output_scale(op, std::ldexp(1, -bits_of(dtype)), lowest_of(dtype).integer);
   const Tensor shifts = map(e.sums, [&](const Expr& sum) {
     return min(12 - leading_zeros(sum) + 31 - bits_of(dtype), 31);
   });
   return map(dtype, {e.weights, map(e.sums, normalised_reciprocal), shifts}, [&](const Exprs& v) {
     const Expr lowest = cast(word, identity_of(Op::maximum, dtype));
-    return min(rounding_shift(fixed_multiply(v[1], v[0]), v[2]) + lowest, -1 - lowest);
+    return min(rounding_shift(fixed_multiply(v[1], v[0]), v[2]) + lowest,
+               cast(word, identity_of(Op::minimum, dtype)));
   });
 }
 
@@ -122,9 +123,9 @@ Tensor int16_softmax(const Call& op) {
 }  // namespace
 
 void add_tflite_softmax_ops(OpTable& table) {
-  table.tflite("SOFTMAX", "input:float32|int8|int16; beta", [](const Call& op) {
+  table.tflite("SOFTMAX", "input:float32|byte|int16; beta", [](const Call& op) {
     const Tensor& x = op.ranked(0, 1, max_rank);
-    if (is_quantised(op)) return x.dtype() == DType::int8 ? byte_softmax(op) : int16_softmax(op);
+    if (is_quantised(op)) return x.dtype() == DType::int16 ? int16_softmax(op) : byte_softmax(op);
     return softmax(map(x, [&](const Expr& v) { return v * op.real("beta"); }), last_axis(x));
   });
   table.tflite("LOG_SOFTMAX", "input:float32|int8", [](const Call& op) {

@@ -15,10 +15,9 @@ Integers new_size(const Call& op) {
   return size;
 }
 
-Tensor tflite_resize(const Call& op, bool is_linear) {
+Tensor tflite_resize(const Call& op, Tensor x, bool is_linear) {
   constexpr DType real = DType::float32;
   const Integers size = new_size(op);
-  Tensor x = op[0];
   for (const int64_t axis : {2, 1}) {
     const Dim extent = x.dim(axis);
     const int64_t count = at(size, axis - 1);
@@ -39,6 +38,11 @@ Tensor tflite_resize(const Call& op, bool is_linear) {
     });
   }
   return x;
+}
+
+Tensor unsigned_bilinear(const Call& op) {
+  const Tensor reals = tflite_resize(op, convert(DType::float32, op[0]), true);
+  return map(DType::uint8, {reals}, [](const Exprs& v) { return v[0] + 0.5; });
 }
 
 /// Where an output index lies in the input, in 1024ths of a pixel.
@@ -165,12 +169,14 @@ Tensor batch_to_space(const Call& op) {
 
 void add_tflite_spatial_ops(OpTable& table) {
   table.tflite("RESIZE_NEAREST_NEIGHBOR", "input:any size:int32; align_corners half_pixel_centers",
-               [](const Call& op) { return tflite_resize(op, false); });
+               [](const Call& op) { return tflite_resize(op, op[0], false); });
   table.tflite(
       "RESIZE_BILINEAR",
-      "input:float32|int8|int16 size:int32; align_corners half_pixel_centers old_height old_width",
+      "input:float32|byte|int16 size:int32; align_corners half_pixel_centers old_height old_width",
       [](const Call& op) {
-        return is_quantised(op) ? quantised_bilinear(op) : tflite_resize(op, true);
+        return op[0].dtype() == DType::uint8 ? unsigned_bilinear(op)
+               : is_quantised(op)            ? quantised_bilinear(op)
+                                             : tflite_resize(op, op[0], true);
       });
   table.tflite("SPACE_TO_DEPTH", "input:any; block_size", space_to_depth);
   table.tflite("DEPTH_TO_SPACE", "input:any; block_size", depth_to_space);

@@ -116,10 +116,11 @@ int64_t fixed_dim(const Dim& dim) {
 }
 
 Tensor look_up(const Call& op, const std::function<Expr(const Expr&)>& function) {
-  const Tensor table = compute(DType::int8, {256}, [&](const Index& i) {
-    return function(Affine::of_input(op, 0).centred(to_real(word, i[0]) - 128));
+  const int64_t lowest = lowest_of(op[0].dtype()).integer;
+  const Tensor table = compute(op[0].dtype(), {256}, [&](const Index& i) {
+    return function(Affine::of_input(op, 0).centred(to_real(word, i[0]) + lowest));
   });
-  return map(op[0], [&](const Expr& x) { return table(to_dim(cast(word, x) + 128)); });
+  return map(op[0], [&](const Expr& x) { return table(to_dim(cast(word, x) - lowest)); });
 }
 
 Operand Operand::of_input(const Call& op, size_t input) {

@@ -3,6 +3,7 @@
 
 #include "compiler/ops/library.h"
 #include "compiler/ops/tflite/fixed_point.h"
+#include "compiler/ops/window.h"
 
 namespace kpack {
 
@@ -46,7 +47,7 @@ void require_output_scale(const Call& op, double scale, int64_t zero);
 /// Throws an Error if the dim depends on values.
 int64_t fixed_dim(const Dim& dim);
 
-/// A function of an int8 input, from its centred value to a stored one, as a table.
+/// A function of a byte input, from its centred value to a stored one, as a table.
 Tensor look_up(const Call& op, const std::function<Expr(const Expr&)>& function);
 
 /// Applies the op's fused activation or `activation`. A quantised value comes in centred, and goes
@@ -65,6 +66,10 @@ struct Operand {
   Tensor values;
   Quantization quantization;
 };
+
+/// The gradient of the convolution `forward`, whose filter is input 1. `input` and `bias` are the
+/// numbers of the other operands.
+Tensor transposed_convolution(const Call& op, size_t input, size_t bias, const Window& forward);
 
 /// Lowers a convolution or a fully connected layer as a part of another op, which so shares its
 /// types, rounding and kernels. `dtype` and `quantization` are the result's.
