@@ -121,6 +121,7 @@ def test_object_keeps_all_the_protection_that_its_kernels_allow(tmp_path, target
     for source, flags, expected in [
         (ops, [flag], whole),
         (ops, [], without_pads),
+        (SAMPLE, [], whole),
     ]:
         output_of(*own, *flags, ROOT / "samples/reverse_rows.c", cwd=tmp_path)
         Pack(tmp_path, source, "--target", target, "--object", tmp_path / "p.o")
