@@ -20,6 +20,8 @@ namespace {
 constexpr int max_kernel_nodes = 320;
 constexpr size_t max_view_reads = 64;
 constexpr int max_index_atoms = 48;
+/// Past those, each part of a Concat may still bring this many nodes. They cost less than a kernel.
+constexpr int max_part_nodes = 4;
 /// With this many loads of one tensor, a map needs the registers as a reduction does.
 constexpr int least_stencil_loads = 6;
 // These keep a kernel's name to about a line.
@@ -167,7 +169,12 @@ class Fuser {
   bool can_inline(const Tensor& tensor, const std::vector<Read>& reads, int nodes) {
     const Compute& compute = *tensor.as<Compute>();
     for (const Read& read : reads) {
-      if (nodes > 0 && nodes_[read.kernel] + nodes > max_kernel_nodes) return false;
+      const bool is_small_part =
+          read.piece != Fingerprint() && !read.irregular && !read.in_reduction &&
+          nodes <= max_part_nodes && !is_heavy(compute.body) &&
+          std::binary_search(read.kernel->operands.begin(), read.kernel->operands.end(), tensor);
+      if (nodes > 0 && nodes_[read.kernel] + nodes > max_kernel_nodes && !is_small_part)
+        return false;
       for (const Dim& dim : read.index) {
         if (count_atoms(dim, [](const Atom&) { return true; }) > max_index_atoms) return false;
       }
