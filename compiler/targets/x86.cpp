@@ -15,7 +15,7 @@ void use_x86_integers(Target& target, bool has_vnni) {
                 .depths = {has_vnni ? 4 : 2},
                 .input_types = {has_vnni ? DType::uint8 : DType::int16},
                 .registers = target.tile_registers - (has_vnni ? 0 : 2),
-                .per_cycle = has_vnni ? 2 : 1.5};
+                .per_cycle = has_vnni ? 1 : 1.5};
   target.fixed_point = FixedPoint::x86;
 }
 

@@ -212,8 +212,8 @@ class Generator {
       case 0: return onnx_node(pick<std::string>({"Relu", "Abs", "Neg"}), {x.name}, "");
       case 1:
         exact = false;
-        return onnx_node(pick<std::string>({"Tanh", "Sigmoid", "Erf", "Softmax", "Softplus"}),
-                         {x.name}, "", along);
+        if (below(5) == 0) return onnx_node("Softmax", {x.name}, "", along);
+        return onnx_node(pick<std::string>({"Tanh", "Sigmoid", "Erf", "Softplus"}), {x.name}, "");
       case 2: {
         const auto type =
             pick<std::string>({"Add", "Sub", "Mul", "Max", is_float(x.dtype) ? "Min" : "Div"});
