@@ -40,7 +40,14 @@ class Timed:
 
 
 def opening():
-    heading("Model", "Load, us", "ONNX Runtime", "Peak memory, MB", "ONNX Runtime's, MB", "Share")
+    heading(
+        "Model",
+        "Load, us",
+        "ONNX Runtime",
+        "Peak memory, MB",
+        "ONNX Runtime's, MB",
+        "kpack's / the peer's",
+    )
     _, python = cost_of(sys.executable, "-c", RUN_PEER)
     for name in models.chosen():
         path, inputs, flags = models.case(name)
@@ -54,8 +61,8 @@ def opening():
         np.savez(ours.pack.folder / "inputs.npz", *inputs)
         _, memory = cost_of(BUILD / "samples/run_pack", ours.pack.path, "--no-verify")
         _, peer = cost_of(sys.executable, "-c", RUN_PEER, path, ours.pack.folder / "inputs.npz")
-        sizes = (f"{memory:.1f}", f"{peer - python:.1f}", f"{memory / (peer - python):.2f}")
-        row(name, f"{load:.0f}", f"{session / load:.0f}", *sizes)
+        sizes = (f"{memory:.1f}", f"{peer - python:.1f}", f"{memory / (peer - python):.2f}x")
+        row(name, f"{load:.0f}", f"{session / load:.0f}x", *sizes)
 
 
 def chain(layers, width):

@@ -40,4 +40,4 @@ def layers():
         engines = [Kpack(source, [x]), OnnxRuntime(source.SerializeToString(), [x])]
         assert_close(engines[0].outputs(), onnx_runtime(source, x))
         ours, theirs = interleaved(engines)
-        row(label, f"{ours:.0f}", f"{theirs / ours:.2f}")
+        row(label, f"{ours:.0f}", f"{theirs / ours:.2f}x")

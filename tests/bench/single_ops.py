@@ -31,7 +31,7 @@ def matmul():
         for engine in engines:
             assert_close(engine.outputs(), [a @ b])
         ours, theirs = (2e-3 * m * n * k / time for time in interleaved(engines))
-        row(f"{m} x {n} x {k}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
+        row(f"{m} x {n} x {k}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}x")
 
 
 def share_of_peak(source, inputs, work, flags=()):
@@ -90,7 +90,7 @@ def launch():
         "Add of 4 floats",
         f"{handle:.0f}",
         f"{run:.0f}",
-        f"{run / handle:.1f}",
+        f"{run / handle:.1f}x",
         f"{allocations:.0f}",
     )
 
@@ -122,4 +122,4 @@ def op_language():
         ]
         assert_close(engines[1].outputs(), engines[0].outputs())
         first, second = interleaved(engines)
-        row(f"{builtin}, 128 x 384", f"{first:.1f}", f"{second:.1f}", f"{second / first:.2f}")
+        row(f"{builtin}, 128 x 384", f"{first:.1f}", f"{second:.1f}", f"{second / first:.2f}x")

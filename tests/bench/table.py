@@ -20,4 +20,4 @@ def geometric_means(rows):
 
 
 def ratios(values):
-    return [f"{value:.2f}" if value else "fails" for value in values]
+    return [f"{value:.2f}x" if value else "fails" for value in values]

@@ -112,6 +112,6 @@ def dynamic():
             label,
             f"{fixed:.0f}",
             f"{free:.0f}",
-            f"{free / fixed:.2f}",
+            f"{free / fixed:.2f}x",
             f"{engines[1].report['resize_us']:.2f}",
         )

@@ -64,3 +64,14 @@ def test_misuse_of_after_names_the_way_out(tmp_path, flags, words):
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "shown"),
+    re.findall(r"```text (.*)\n([^`]*)```", (ROOT / "docs/architecture.md").read_text()),
+    ids=lambda text: text.split()[-1],
+)
+def test_manual_shows_what_the_compiler_prints(tmp_path, flags, shown):
+    pack = Pack(tmp_path, ROOT / "samples/dense.json", "--target", "x86-64-v3", *flags.split())
+    for passage in re.split(r" *\.\.\.\n", shown):
+        assert passage in pack.path.read_text()
