@@ -60,6 +60,10 @@ Array densify(const Table& pattern, DType dtype, const Integers& shape, Bytes da
   Table::expect(order.size() == levels.size());
   std::vector<Step> steps = steps_of(pattern, order, levels, shape);
 
+  // Each node leads to a stored value or to an entry of some level's segments.
+  size_t max_level_nodes = data.size();
+  for (const Table& level : levels) max_level_nodes += index_list(level, segments_field).size();
+
   Integers positions = {0};  // Of the nodes on the level so far.
   for (size_t depth = 0; depth < levels.size(); ++depth) {
     Table::expect(order[depth] >= 0 && order[depth] < std::ssize(steps));
@@ -75,7 +79,7 @@ Array densify(const Table& pattern, DType dtype, const Integers& shape, Bytes da
       for (int64_t k = is_dense ? 0 : segments[node];
            k < (is_dense ? step.extent : segments[node + 1]); ++k) {
         const int64_t index = is_dense ? k : indices[static_cast<size_t>(k)];
-        Table::expect(index >= 0 && index < step.extent && std::ssize(children) < dense.size());
+        Table::expect(index >= 0 && index < step.extent && children.size() < max_level_nodes);
         children.push_back(positions[node] + index * step.stride);
       }
     }

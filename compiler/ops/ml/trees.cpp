@@ -230,10 +230,10 @@ Forest read_numbered_nodes(const Call& op) {
       throw Error("the mode {} is not supported", modes[i]);
     const int test = modes[i] == membership ? 0 : tests[static_cast<size_t>(modes[i])].second;
     forest.forks[i] = {features[i], thresholds[i], test | extras[i], if_true[i], if_false[i]};
-    // A NaN ends each set.
-    while (modes[i] == membership && member < members.size() && !std::isnan(members[member++])) {
-      forest.forks.push_back(
-          {features[i], members[member - 1], same, if_true[i], forest.forks[i].if_false});
+    while (modes[i] == membership && member < members.size()) {
+      const double value = members[member++];
+      if (std::isnan(value)) break;  // That ends each set.
+      forest.forks.push_back({features[i], value, same, if_true[i], forest.forks[i].if_false});
       forest.forks[i].if_false = std::ssize(forest.forks) - 1;
     }
   }
