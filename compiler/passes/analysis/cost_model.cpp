@@ -15,9 +15,6 @@ constexpr double exposed_load_cycles = 0.08;
 constexpr double exposed_miss_cycles = 0.15;
 /// It bounds what a launch costs the threads that claim blocks.
 constexpr int64_t max_blocks = 64;
-/// The number of threads is not known. So the number of blocks is a multiple of this, or else a
-/// smaller power of two, which the usual numbers of cores all divide.
-constexpr int64_t block_multiple = 8;
 
 }  // namespace
 

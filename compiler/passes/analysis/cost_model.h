@@ -37,6 +37,10 @@ inline constexpr int64_t least_shared_cycles = 6'000;
 /// Blocks are this long or longer, so that claiming one costs little beside it.
 inline constexpr int64_t cycles_per_block = 12'000;
 
+/// The number of threads is not known. So work is cut into a multiple of this many pieces, or else
+/// a smaller power of two, which the usual numbers of cores all divide.
+inline constexpr int64_t block_multiple = 8;
+
 /// Into how many blocks to cut work that has `units` pieces.
 Dim blocks_for(const Dim& cycles, const Dim& units);
 

@@ -5,6 +5,7 @@
 #include "compiler/passes/schedule/choose_chunks.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "compiler/passes/analysis/cost_model.h"
@@ -152,18 +153,23 @@ class Chunker {
     });
   }
 
-  /// Takes whole axes, from before `end` outwards, while a unit's cost stays within `budget`.
-  void chunk_from(size_t end, double cost, double budget, bool only_sharing) {
+  /// Takes whole axes, from before `end` outwards, while a unit's cost stays within `budget`. For
+  /// the cache, only axes that share the weights count. For threads, the chunks should divide
+  /// evenly.
+  void chunk_from(size_t end, double cost, double budget, bool is_for_cache) {
     for (size_t i = end; i-- > 0;) {
       TiledAxis& axis = axes_[i];
       const int64_t tiles = std::max<int64_t>(estimate(axis.tiles()), 1);
-      if (only_sharing && !operands_.shares_vectors(axis.var)) budget = 0;
+      if (is_for_cache && !operands_.shares_vectors(axis.var)) budget = 0;
       const auto fit = static_cast<int64_t>(std::clamp(budget / cost, 1.0, 1e9));
       if (fit < tiles) budget = 0;
       if (!axis.tiles().is_constant()) {
         axis.chunk = fit;
       } else if (fit < tiles) {
-        axis.chunk = ceil_divide(tiles, ceil_divide(tiles, fit)).constant();
+        const int64_t least = ceil_ratio(tiles, fit);
+        const auto even =
+            std::min<int64_t>(std::bit_ceil<uint64_t>(least), round_up(least, block_multiple));
+        axis.chunk = ceil_ratio(tiles, is_for_cache ? least : even);
       }
       cost *= static_cast<double>(tiles);
     }
