@@ -14,17 +14,6 @@ constexpr int64_t max_transform_extent = 8;
 /// A packed copy may be this many times the size of its source, as a padded last panel makes it.
 constexpr double max_packing_growth = 2;
 
-/// Roughly, in instructions: a math function is a polynomial, and a power is two of them and tests.
-int64_t cost_of(const Expr& x) {
-  if (x.is(Op::dot)) return 2 * x->value.integer - 1;
-  if (x.is(Op::power) || x.is(Op::remainder)) return 80;
-  if (x->op >= Op::exp && x->op <= Op::atan) return 20;
-  if (x.is(Op::divide) || x.is(Op::sqrt)) return 6;
-  return x->operands.empty() || x.is(Op::when) || (x.is(Op::bit_and) && x.dtype() == DType::boolean)
-             ? 0
-             : 1;
-}
-
 void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workload& work) {
   if (!seen.insert(x->fingerprint).second) return;
   if (x.is(Op::reduce)) {
@@ -46,7 +35,7 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
   if (!x.is(Op::index) && !x.is(Op::literal))
     work.element_bytes = std::max(work.element_bytes, size_of(x.dtype()));
 
-  const Dim operations = cost_of(x) * volume(extents_of(loops));
+  const Dim operations = instructions_in(x) * volume(extents_of(loops));
   if (loops.empty()) {
     work.other_operations += operations.constant();
   } else {
@@ -69,6 +58,17 @@ bool is_transform_axis(const Var& axis, const Workload& work) {
 }
 
 }  // namespace
+
+// A math function is a polynomial, and a power is two of them and tests.
+int64_t instructions_in(const Expr& x) {
+  if (x.is(Op::dot)) return 2 * x->value.integer - 1;
+  if (x.is(Op::power) || x.is(Op::remainder)) return 80;
+  if (x->op >= Op::exp && x->op <= Op::atan) return 20;
+  if (x.is(Op::divide) || x.is(Op::sqrt)) return 6;
+  return x->operands.empty() || x.is(Op::when) || (x.is(Op::bit_and) && x.dtype() == DType::boolean)
+             ? 0
+             : 1;
+}
 
 double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts) {
   double product = 1;

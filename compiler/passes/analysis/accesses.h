@@ -4,6 +4,9 @@
 
 namespace kpack {
 
+/// Roughly, and without its operands'.
+int64_t instructions_in(const Expr& x);
+
 /// The likely product of the extents of those variables that count.
 double points(const std::vector<Var>& vars, const std::function<bool(const Var&)>& counts);
 

@@ -12,6 +12,7 @@
 #include <set>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/accesses.h"
 
 namespace kpack {
 namespace {
@@ -20,6 +21,8 @@ namespace {
 constexpr int max_kernel_nodes = 320;
 constexpr size_t max_view_reads = 64;
 constexpr int max_index_atoms = 48;
+/// A math function is written inline, and counts as a node for every so many of its instructions.
+constexpr int instructions_per_node = 4;
 /// Past those, each part of a Concat may still bring this many nodes. They cost less than a kernel.
 constexpr int max_part_nodes = 4;
 /// With this many loads of one tensor, a map needs the registers as a reduction does.
@@ -147,7 +150,10 @@ class Fuser {
     std::vector<Read> reads = std::move(reads_[tensor]);
     reads_.erase(tensor);
     int nodes = 0;
-    visit(compute->body, [&](const Expr& x) { nodes += x->operands.empty() ? 0 : 1; });
+    visit(compute->body, [&](const Expr& x) {
+      if (!x->operands.empty())
+        nodes += std::max<int64_t>(instructions_in(x) / instructions_per_node, 1);
+    });
     if (stored_.contains(tensor) || !can_inline(tensor, reads, nodes)) {
       stored_.insert(tensor);
       reads = {Read{tensor, join(compute->axes), compute->axes, false, false, {}}};

@@ -32,6 +32,18 @@ TEST_CASE("fuse merges what is computed once, and stores what a product would re
   CHECK(result_of(fused) == result_of(graph));
 }
 
+TEST_CASE(
+    "fuse bounds a kernel by its code, so that it holds fewer math functions than additions") {
+  const auto kernels_for = [](Op op) {
+    const Tensor x = placeholder(f32, {8});
+    Tensor y = x;
+    for (int i = 0; i < 100; ++i) y = each(y, [&](const Expr& v) { return binary(op, v, 1.25); });
+    return computes_of(fuse(graph_of({x}, {y}), false)).size();
+  };
+  CHECK(kernels_for(Op::add) == 1);
+  CHECK(kernels_for(Op::power) > 4);
+}
+
 TEST_CASE("fuse keeps branches apart by their ops, even if those have one name") {
   const Tensor x = placeholder(f32, {8});
   const auto op = [&](uint64_t number, const Tensor& like) {
