@@ -12,6 +12,23 @@ public_includes = include_directories('schema', 'runtime/include')
 # A subproject is linked statically, and adds nothing to its parent's installation.
 standalone = not meson.is_subproject()
 
+builds_wheel = get_option('wheel')
+builds_package = builds_wheel or get_option('python') != ''
+if builds_package
+  python = import('python').find_installation(get_option('python'), pure: false)
+endif
+
+# Where things are installed. A wheel keeps them all inside the Python package.
+if builds_wheel
+  root = python.get_install_dir() / 'kpack'
+  folders = {'bin': root, 'include': root / 'include', 'lib': root / 'lib', 'data': root / 'share'}
+else
+  folders = {}
+  foreach kind : ['bin', 'include', 'lib', 'data']
+    folders += {kind: get_option(kind + 'dir')}
+  endforeach
+endif
+
 subdir('runtime')
 meson.override_dependency('kpack', runtime_dep)
 if hosted
@@ -26,13 +43,16 @@ if builds_compiler
   subdir('compiler')
   kpack = executable(
     'kpack',
-    program_sources,
-    cpp_args: ['-DKPACK_VERSION="@0@"'.format(meson.project_version()), pch_args],
-    cpp_pch: 'compiler/pch/program.h',
-    dependencies: [compiler_dep, runtime_cpp_dep, dependency('CLI11')],
-    install: standalone,
+    main_source,
+    link_with: commands,
+    dependencies: commands_deps,
+    build_by_default: not builds_wheel,
+    install: standalone and not builds_wheel,
   )
   meson.override_find_program('kpack', kpack)
+  if builds_package
+    subdir('python')
+  endif
 endif
 
 # For a parent project: see docs/build-systems.md.
@@ -49,24 +69,26 @@ if kpack.found()
 endif
 
 if standalone
-  install_headers('schema/kpack/abi.h', subdir: 'kpack')
-  install_subdir('runtime/include/kpack', install_dir: get_option('includedir'))
-  install_data('schema/pack.fbs', 'schema/README.md', install_dir: get_option('datadir') / 'kpack/schema')
+  install_data('schema/kpack/abi.h', install_dir: folders['include'] / 'kpack', install_tag: 'devel')
+  install_subdir('runtime/include/kpack', install_dir: folders['include'])
+  install_data('schema/pack.fbs', 'schema/README.md', install_dir: folders['data'] / 'kpack/schema')
   subdir('packer/cmake')
+endif
+if standalone and not builds_wheel
   pkgconfig = import('pkgconfig')
   pkgconfig.generate(
     name: 'kpack',
     description: 'Runs kernel packs: the C API',
     libraries: ['-L${libdir}', '-lkpack'],
-    libraries_private: hosted ? '-pthread' : [],
+    libraries_private: hosted and not is_windows ? '-pthread' : [],
   )
-  if hosted
+  if hosted and ships_cpp
     pkgconfig.generate(
       name: 'kpack-cpp',
       description: 'Runs kernel packs: the C++20 API',
       libraries: ['-L${libdir}', '-lkpack-cpp'],
       requires: 'kpack',
-      libraries_private: '-ldl',
+      libraries_private: is_windows ? [] : '-ldl',
     )
   endif
 endif

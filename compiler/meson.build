@@ -18,3 +18,13 @@ compiler = static_library(
   dependencies: compiler_deps,
 )
 compiler_dep = declare_dependency(link_with: compiler, dependencies: compiler_deps)
+
+# All of the program but `main`, which the Python package has too.
+commands_deps = [compiler_dep, runtime_cpp_dep, dependency('CLI11')]
+commands = static_library(
+  'kpack-commands',
+  command_sources,
+  cpp_args: ['-DKPACK_VERSION="@0@"'.format(meson.project_version()), pch_args],
+  cpp_pch: 'pch/program.h',
+  dependencies: commands_deps,
+)

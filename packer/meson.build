@@ -6,6 +6,14 @@ answers = {}
 foreach question : ['bindir', 'libdir', 'cppflags', 'libs', 'system-libs']
   answers += {question: run_command(llvm_config, '--' + question, check: true).stdout().strip()}
 endforeach
+if builds_wheel
+  # Only the back ends that kpack has targets for. Of LLVM's system libraries, these parts call none
+  # but zlib and zstd, which come below.
+  llvm_back_ends = ['AArch64', 'ARM', 'RISCV', 'X86']
+  parts = llvm_back_ends + ['passes', 'option', 'debuginfodwarf', 'libdriver', 'dtlto']
+  libs = run_command(llvm_config, '--link-static', '--libs', parts, check: true).stdout().split()
+  answers += {'libs': ' '.join(libs), 'system-libs': ''}
+endif
 llvm = declare_dependency(
   compile_args: answers['cppflags'].split(),
   link_args: ['-L' + answers['libdir'], answers['libs'].split(), answers['system-libs'].split()],

@@ -67,6 +67,7 @@ runtime = static_library(
   cpp_args: [core_args, protection_args],
   dependencies: threads_dep,
   install: standalone,
+  install_dir: folders['lib'],
 )
 runtime_dep = declare_dependency(
   link_with: runtime,
@@ -103,17 +104,19 @@ runtime_cpp = static_library(
   dependencies: runtime_cpp_deps,
   build_by_default: ships_cpp,
   install: ships_cpp,
+  install_dir: folders['lib'],
 )
 runtime_cpp_dep = declare_dependency(link_with: runtime_cpp, dependencies: runtime_cpp_deps)
 
 exports = meson.current_source_dir() / 'exports.map'
 shared = {
-  'version': meson.project_version(),
   'link_args': '-Wl,--version-script=' + exports,
   'link_depends': exports,
   'dependencies': [threads_dep, dl_dep],
   'install': true,
 }
+# A wheel cannot hold the symbolic links that a version needs.
+shared += builds_wheel ? {'install_dir': folders['lib']} : {'version': meson.project_version()}
 if standalone
   shared_library('kpack', link_whole: runtime, kwargs: shared)
 endif

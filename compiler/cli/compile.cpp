@@ -1,6 +1,12 @@
+#include "compiler/cli/compile.h"
+
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Signals.h>
 #include <unistd.h>
 
 #include <charconv>
+#include <csignal>
+#include <mutex>
 
 #include "compiler/cli/commands.h"
 #include "compiler/cli/outputs.h"
@@ -50,7 +56,14 @@ void show_progress(size_t done, size_t total) {
   if (done < total) fmt::print(stderr, "compiling kernels: {}/{}", done, total);
 }
 
-Request request_of(const Arguments& arguments) {
+Caller terminal() {
+  return {{},
+          llvm::sys::fs::getMainExecutable("kpack", nullptr),
+          [](const std::string& note) { fmt::print(stderr, "kpack: note: {}\n", note); },
+          isatty(STDERR_FILENO) != 0 ? show_progress : [](size_t, size_t) {}};
+}
+
+Request request_of(const Arguments& arguments, const Caller& caller) {
   Request request = arguments.request;
   for (const std::string& setting : arguments.dims) {
     const auto [name, value] = split_setting("--dim", setting, false);
@@ -74,47 +87,60 @@ Request request_of(const Arguments& arguments) {
   }
   for (const std::string& setting : arguments.attributes)
     request.attributes.insert(split_setting("--attr", setting, false));
-  request.on_note = [](const std::string& note) { fmt::print(stderr, "kpack: note: {}\n", note); };
-  if (isatty(STDERR_FILENO) != 0) request.options.on_progress = show_progress;
+  request.files_in_memory = caller.files_in_memory;
+  request.on_note = caller.on_note;
+  request.options.on_progress = caller.on_progress;
   return request;
 }
 
-void run(const Arguments& arguments) try {
+void run(const Arguments& arguments, const Caller& caller) try {
   const Outputs& outputs = arguments.outputs;
   outputs.check_usage();
-  const Request request = request_of(arguments);
+  const Request request = request_of(arguments, caller);
   if (const std::optional<Listing> listing = outputs.listing()) {
     const Compiled<std::string> text = list(request, *listing);
-    outputs.write_listing(text.product, text.files_read);
+    outputs.write_listing(text.product, text.files_read, caller.program);
   } else {
     Compiled<PackWriter> pack = compile(request);
-    outputs.write_pack(pack.product.finish(), pack.targets.front(), pack.files_read);
+    outputs.write_pack(pack.product.finish(), pack.targets.front(), pack.files_read,
+                       caller.program);
   }
 } catch (const BadRequest& error) {
   throw CLI::ValidationError(error.what());
 }
 
-}  // namespace
+/// LLVM takes over most signals when it first makes a temporary file, to delete such files if the
+/// process is killed. It does so only once, so this lets it, and puts the handlers back for good.
+void keep_signal_handlers() {
+  std::map<int, struct sigaction> handlers;
+  for (int number = 1; number < SIGRTMIN; ++number) sigaction(number, nullptr, &handlers[number]);
+  llvm::sys::SetInterruptFunction(nullptr);
+  for (const auto& [number, handler] : handlers) {
+    // Setting some signals' default action discards one that is pending.
+    struct sigaction now = {};
+    sigaction(number, nullptr, &now);
+    if (now.sa_handler != handler.sa_handler) sigaction(number, &handler, nullptr);
+  }
+}
 
-void add_compile(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
-  Request& request = arguments->request;
-  CLI::App& command = *program.add_subcommand("compile", "Compile op definitions into a pack");
+void add_options(CLI::App& command, Arguments& arguments) {
+  Request& request = arguments.request;
   const auto repeatable = [&](const std::string& name, auto& values, const std::string& form,
                               const std::string& help) {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   };
   command.add_option("inputs", request.inputs, "The .json, .onnx, .tflite and .kop files")
       ->required();
-  arguments->outputs.add_options(command);
+  arguments.outputs.add_options(command);
   repeatable("--target", request.targets, "TARGET", "A target to compile for; native by default");
-  repeatable("--dim", arguments->dims, "NAME=N|LO..HI", "Fix or bound a symbolic dim");
-  repeatable("--shape", arguments->shapes, "INPUT=1x3x32..640",
-             "Fix or bound the dims of an input");
-  repeatable("--const", arguments->constants, "INPUT=FILE",
+  repeatable("--dim", arguments.dims, "NAME=N|LO..HI", "Fix or bound a symbolic dim");
+  repeatable("--shape", arguments.shapes, "INPUT=1x3x32..640", "Fix or bound the dims of an input");
+  repeatable("--const", arguments.constants, "INPUT=FILE",
              "Make an input a constant, from a .npy or .pb file");
-  repeatable("--dtype", arguments->dtypes, "T=DTYPE", "Bind a type parameter of a .kop op");
-  repeatable("--attr", arguments->attributes, "NAME=VALUE", "Set an attribute of a .kop op");
+  repeatable("--keep", request.kept_tensors, "TENSOR",
+             "Also return a tensor of the source model, after the other outputs");
+  repeatable("--dtype", arguments.dtypes, "T=DTYPE", "Bind a type parameter of a .kop op");
+  repeatable("--attr", arguments.attributes, "NAME=VALUE", "Set an attribute of a .kop op");
   repeatable("--external", request.externals, "OP", "Leave an op to the application");
   command.add_flag("--allow-fallback", request.allows_fallback,
                    "For an Ascend target, run ops with no TBE kernel on the CPU");
@@ -134,7 +160,29 @@ void add_compile(CLI::App& program) {
       .add_option("-j,--jobs", request.options.jobs,
                   "Threads to compile on; one per core by default")
       ->check(CLI::Range(1, 1024));
-  command.callback([arguments] { run(*arguments); });
+}
+
+}  // namespace
+
+void add_compile(CLI::App& program) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *program.add_subcommand("compile", "Compile op definitions into a pack");
+  add_options(command, *arguments);
+  command.callback([arguments] { run(*arguments, terminal()); });
+}
+
+void run_compile(const std::vector<std::string>& words, const Caller& caller) try {
+  static std::once_flag is_first;
+  std::call_once(is_first, keep_signal_handlers);
+  Arguments arguments;
+  CLI::App command;
+  add_options(command, arguments);
+  command.parse(std::vector(words.rbegin(), words.rend()));
+  run(arguments, caller);
+} catch (const CLI::Error& error) {
+  throw std::invalid_argument(error.what());
+} catch (const std::logic_error& error) {
+  throw Error("internal error: {}\n  please report it, with the input", error.what());
 }
 
 }  // namespace kpack::cli

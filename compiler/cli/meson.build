@@ -4,14 +4,14 @@ execute_sources = files(
   'execute/inputs.cpp',
   'execute/runner.cpp',
 )
-program_sources = execute_sources + files(
+main_source = files('main.cpp')
+command_sources = execute_sources + files(
   'bench.cpp',
   'compile.cpp',
   'extract.cpp',
   'inspect.cpp',
   'keygen.cpp',
   'link.cpp',
-  'main.cpp',
   'ops.cpp',
   'outputs.cpp',
   'program.cpp',

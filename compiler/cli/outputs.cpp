@@ -1,7 +1,6 @@
 #include "compiler/cli/outputs.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
 
 #include <numeric>
@@ -78,6 +77,8 @@ void Outputs::add_options(CLI::App& command) {
   add("--header", header_, "FILE", "Also write a C header with the pack's sizes");
   add("--object", object_, "FILE", "Also write the pack as a linkable object");
   add("--depfile", depfile_, "FILE", "Also write a Make rule that lists every file read");
+  add("--depfile-format", depfile_format_, "READER", "Who reads the depfile; CMake takes ninja")
+      ->check(CLI::IsMember({"make", "ninja"}));
   add("--prefix", prefix_, "NAME", "What the C names start with; the output's name by default")
       ->check(fault_in_prefix);
   add("--section", section_, "NAME", "The object's section; .rodata.PREFIX_pack by default")
@@ -101,24 +102,25 @@ std::optional<Listing> Outputs::listing() const {
 }
 
 // The main output comes last, so that a build that failed on any other is tried again.
-void Outputs::write_pack(const std::vector<Bytes>& pack, const Target& target,
-                         const FileLog& read) const {
+void Outputs::write_pack(const std::vector<Bytes>& pack, const Target& target, const FileLog& read,
+                         const fs::path& program) const {
   check_paths(read);
   const bool has_object = form_ == "object" || !object_.empty();
   const std::string start = has_object ? object_start(target, pack) : "";
   std::vector<Bytes> object = {bytes_of(start)};
   object.insert(object.end(), pack.begin(), pack.end());
 
-  write_dependencies(read);
+  write_dependencies(read, program);
   if (!header_.empty())
     write_file(header_, {bytes_of(pack_header(describe_parts(pack), prefix()))});
   if (!object_.empty()) write_file(object_, object);
   write_file(output_, form_ == "object" ? object : pack);
 }
 
-void Outputs::write_listing(const std::string& text, const FileLog& read) const {
+void Outputs::write_listing(const std::string& text, const FileLog& read,
+                            const fs::path& program) const {
   check_paths(read);
-  write_dependencies(read);
+  write_dependencies(read, program);
   write_file(output_, {bytes_of(text)});
 }
 
@@ -150,10 +152,11 @@ void Outputs::check_paths(const FileLog& read) const {
 }
 
 // Listing the compiler makes an upgrade rebuild packs under every build system.
-void Outputs::write_dependencies(FileLog read) const {
+void Outputs::write_dependencies(FileLog read, const fs::path& program) const {
   if (depfile_.empty()) return;
-  read.insert(read.begin(), llvm::sys::fs::getMainExecutable("kpack", nullptr));
-  write_depfile(depfile_, output_, read);
+  read.insert(read.begin(), program);
+  write_depfile(depfile_, output_, read,
+                depfile_format_ == "ninja" ? DepfileFormat::ninja : DepfileFormat::make);
 }
 
 }  // namespace kpack::cli

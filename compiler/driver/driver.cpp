@@ -1,6 +1,7 @@
 #include "compiler/driver/driver.h"
 
 #include "compiler/driver/find_targets.h"
+#include "compiler/driver/keep_tensors.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/frontend/tflite_state.h"
 #include "compiler/ops/kop/ops.h"
@@ -27,17 +28,31 @@ void settle_state(Model& model, const Request& request) {
       model.source));
 }
 
+std::vector<Model> read_input(const std::filesystem::path& path, const Request& request,
+                              FileLog& files) {
+  const auto held = request.files_in_memory.find(path);
+  return held != request.files_in_memory.end() ? read_models(path, std::string(held->second), files)
+                                               : read_models(path, files);
+}
+
+Array read_constant(const std::string& name, const std::filesystem::path& path,
+                    const Request& request, FileLog& files) {
+  const auto held = request.files_in_memory.find(path);
+  if (held == request.files_in_memory.end()) return read_tensor_file(path, files, name);
+  return within(path, [&] { return decode_npy(std::string(held->second)); });
+}
+
 Sources read_sources(const Request& request, FileLog& files) {
   if (request.inputs.empty()) throw BadRequest("there is no input to compile");
   Sources sources{{}, {}, {request.dims, request.shapes, {}}};
   for (const auto& [name, path] : request.constants)
-    sources.overrides.constants[name] = read_tensor_file(path, files);
+    sources.overrides.constants[name] = read_constant(name, path, request, files);
   std::vector<std::string> definitions;
   for (const std::filesystem::path& input : request.inputs) {
     if (lower_case(input).ends_with(".kop")) {
       definitions.push_back(input);
     } else {
-      std::ranges::move(read_models(input, files), std::back_inserter(sources.models));
+      std::ranges::move(read_input(input, request, files), std::back_inserter(sources.models));
     }
   }
   for (Model& model : sources.models) settle_state(model, request);
@@ -47,6 +62,7 @@ Sources read_sources(const Request& request, FileLog& files) {
   } else if (!request.dtypes.empty() || !request.attributes.empty()) {
     throw BadRequest("--dtype and --attr are for .kop files that are compiled alone");
   }
+  keep_tensors(sources.models, request.kept_tensors);
   return sources;
 }
 

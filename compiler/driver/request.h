@@ -10,11 +10,14 @@ namespace kpack {
 struct Request {
   std::vector<std::filesystem::path> inputs;
   std::vector<std::string> targets = {"native"};
+  /// The contents of models and .npy constants that are named like files, but are none.
+  std::map<std::filesystem::path, std::string_view> files_in_memory;
 
   std::map<std::string, DimSpec> dims;
   std::map<std::string, ShapeSpec> shapes;
   std::map<std::string, std::filesystem::path> constants;
   std::set<std::string> externals;
+  std::vector<std::string> kept_tensors;
   bool allows_fallback = false;
   bool carries_state = false;
 

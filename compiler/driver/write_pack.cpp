@@ -26,6 +26,16 @@ schema::VariantT place_code(UnlinkedVariant variant, uint32_t segment,
   return std::move(variant.record);
 }
 
+std::vector<std::unique_ptr<schema::PropertyT>> properties_of(const Entry& entry) {
+  std::vector<std::unique_ptr<schema::PropertyT>> properties;
+  for (const auto& [key, value] : entry.metadata) {
+    schema::PropertyT& property = *properties.emplace_back(std::make_unique<schema::PropertyT>());
+    property.key = key;
+    property.value = value;
+  }
+  return properties;
+}
+
 }  // namespace
 
 PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targets,
@@ -40,6 +50,7 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
       records.resize(std::max(records.size(), variants.size() + 1));
       schema::EntryT& record = records[variants.size()];
       record.name = entry.name;
+      record.metadata = properties_of(entry);
       if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
       variants.push_back(compile_entry(entry, options, {code, constants, pack}));
     }

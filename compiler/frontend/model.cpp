@@ -21,7 +21,13 @@ std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files
   if (extension != ".json" && extension != ".onnx" && extension != ".tflite")
     throw Error("{}: expected a .json, .onnx, .tflite or .kop file", path.string());
   files.push_back(path);
-  std::string contents = read_file(path, extension == ".json" ? max_json_bytes : max_file_bytes);
+  return read_models(path, read_file(path, extension == ".json" ? max_json_bytes : max_file_bytes),
+                     files);
+}
+
+std::vector<Model> read_models(const std::filesystem::path& path, std::string contents,
+                               FileLog& files) {
+  const std::string extension = lower_case(path.extension().string());
   std::vector<Model> models = within(path.string(), [&] {
     if (extension == ".tflite") return std::vector{read_tflite(contents, path)};
     return extension == ".json" ? read_singleop(contents, path.parent_path())

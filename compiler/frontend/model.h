@@ -100,10 +100,14 @@ struct Model {
   std::string name;
   std::string source;  ///< The file, as the user named it.
   ModelGraph graph;
+  std::map<std::string, std::string> metadata = {};  ///< Text that the file holds for its users.
 };
 
 /// Chooses the front end by the file's extension.
 std::vector<Model> read_models(const std::filesystem::path& path, FileLog& files);
+/// The same for contents in memory. `path` only names them.
+std::vector<Model> read_models(const std::filesystem::path& path, std::string contents,
+                               FileLog& files);
 
 std::string lower_case(std::string text);
 

@@ -222,9 +222,12 @@ Model read_onnx(std::string bytes, const std::filesystem::path& path, FileLog& f
   }
   std::string().swap(bytes);  // The weights are in memory twice as it is.
   const int64_t opset = Reader::opset_of(proto.opset_import(), newest_opset);
-  return {path.stem().string(),
-          {},
-          Reader(proto, path, files).read_graph(proto.graph(), {opset, {}, 0})};
+  Model model{path.stem().string(),
+              {},
+              Reader(proto, path, files).read_graph(proto.graph(), {opset, {}, 0})};
+  for (const auto& property : proto.metadata_props())
+    model.metadata[property.key()] = property.value();
+  return model;
 }
 
 }  // namespace kpack

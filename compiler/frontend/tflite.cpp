@@ -1,5 +1,7 @@
 #include "compiler/frontend/tflite.h"
 
+#include <llvm/Support/JSON.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -99,6 +101,20 @@ class GraphReader {
     if (depth_ > 0 && !variable_tensors_.empty())
       throw Error("a variable inside IF or WHILE is not supported");
     return std::exchange(graph_, {});
+  }
+
+  /// The named buffers that hold text. The version that an interpreter needs means nothing to a
+  /// pack.
+  std::map<std::string, std::string> read_metadata(const Table& root) const {
+    std::map<std::string, std::string> metadata;
+    for (const Table& record : root.tables(6)) {
+      const Bytes data = data_of(item(buffers_, record.get<uint32_t>(1)));
+      const llvm::StringRef text =
+          llvm::StringRef(reinterpret_cast<const char*>(data.data()), data.size()).rtrim('\0');
+      const bool is_text = !text.contains('\0') && llvm::json::isUTF8(text);
+      if (is_text && record.text(0) != "min_runtime_version") metadata[record.text(0)] = text;
+    }
+    return metadata;
   }
 
  private:
@@ -248,7 +264,8 @@ Model read_tflite(const std::string& bytes, const std::filesystem::path& path) {
   constexpr flatbuffers::uoffset_t max_tables = 16 * max_nodes;
   flatbuffers::Verifier verifier(start, bytes.size(), max_nesting, max_tables);
   const Table root(start + flatbuffers::ReadScalar<uint32_t>(start), verifier);
-  return {path.stem().string(), {}, GraphReader(root, bytes_of(bytes)).read()};
+  GraphReader reader(root, bytes_of(bytes));
+  return {path.stem().string(), {}, reader.read(), reader.read_metadata(root)};
 }
 
 }  // namespace kpack

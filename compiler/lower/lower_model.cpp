@@ -234,6 +234,7 @@ Entry lower_model(const Model& model, InputMaker& maker, Context context) {
   }
 
   Entry entry{model.name, {}, {}, model.graph.outputs, environment.single_op};
+  entry.metadata = model.metadata;
   Tensors bound;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].as<Placeholder>() == nullptr) continue;

@@ -17,7 +17,8 @@ function(kpack_add_pack name)
 
   set(base "${CMAKE_CURRENT_BINARY_DIR}/${name}")
   set(outputs "${base}.kpack" "${base}_pack.h")
-  set(flags -o "${base}.kpack" --header "${base}_pack.h" --depfile "${base}.kpack.d")
+  set(flags -o "${base}.kpack" --header "${base}_pack.h" --depfile "${base}.kpack.d"
+            --depfile-format ninja)
   set(inputs "")
   foreach(input IN LISTS arg_INPUTS)
     cmake_path(ABSOLUTE_PATH input)

@@ -1,10 +1,11 @@
 # The CMake package. It finds the other installed files relative to itself, so the tree may move.
-folder = get_option('prefix') / get_option('libdir') / 'cmake/kpack'
+folder = folders['lib'] / 'cmake/kpack'
 package = configuration_data({
   'VERSION': meson.project_version(),
-  'FOLDER': folder,
-  'BINDIR': get_option('prefix') / get_option('bindir'),
-  'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
+  'MAJOR': meson.project_version().split('.')[0],
+  'FOLDER': get_option('prefix') / folder,
+  'BINDIR': get_option('prefix') / folders['bin'],
+  'INCLUDEDIR': get_option('prefix') / folders['include'],
   'HOSTED': hosted ? 'TRUE' : 'FALSE',
 })
 foreach name : ['kpack-config.cmake', 'kpack-config-version.cmake']

@@ -1,0 +1,3 @@
+def compile(
+    words: list[bytes], files: list[tuple[bytes, bytes]], program: bytes, /
+) -> list[str]: ...
