@@ -7,11 +7,12 @@ foreach question : ['bindir', 'libdir', 'cppflags', 'libs', 'system-libs']
   answers += {question: run_command(llvm_config, '--' + question, check: true).stdout().strip()}
 endforeach
 if builds_wheel
-  # Only the back ends that kpack has targets for. Of LLVM's system libraries, these parts call none
-  # but zlib and zstd, which come below.
-  llvm_back_ends = ['AArch64', 'ARM', 'RISCV', 'X86']
-  parts = llvm_back_ends + ['passes', 'option', 'debuginfodwarf', 'libdriver', 'dtlto']
-  libs = run_command(llvm_config, '--link-static', '--libs', parts, check: true).stdout().split()
+  # The linker takes only what is called; python/native keeps it from the unused back ends and from
+  # Polly, which Debian packages apart. What remains needs no system library but zlib and zstd.
+  libs = []
+  foreach lib : run_command(llvm_config, '--link-static', '--libs', check: true).stdout().split()
+    libs += lib.startswith('-lPolly') ? [] : lib
+  endforeach
   answers += {'libs': ' '.join(libs), 'system-libs': ''}
 endif
 llvm = declare_dependency(

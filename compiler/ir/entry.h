@@ -10,7 +10,7 @@ struct Entry {
   Graph graph;
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
-  std::shared_ptr<const schema::OpT> op = nullptr;  ///< If it is a single op of a JSON file.
+  std::shared_ptr<const schema::OpT> op = nullptr;   ///< If it is a single op of a JSON file.
   std::map<std::string, std::string> metadata = {};  ///< The source model's own.
 };
 

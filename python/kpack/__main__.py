@@ -9,7 +9,8 @@ PROGRAM = os.path.join(FOLDER, "kpack")
 
 def main() -> None:
     """Replaces this process with the program."""
-    os.execv(PROGRAM, [PROGRAM, *sys.argv[1:]])
+    # The loader looks for the program's library beside it, and without /proc needs telling where.
+    os.execve(PROGRAM, [PROGRAM, *sys.argv[1:]], {**os.environ, "LD_ORIGIN_PATH": FOLDER})
 
 
 def config() -> None:

@@ -57,6 +57,7 @@ class Options(TypedDict, total=False):
     max_arena: int
     jobs: int
     emit: str
+    after: str
     header: PathLike
     object: PathLike
     depfile: PathLike

@@ -54,7 +54,7 @@ library_sources = files('unused_llvm.cpp')
 if builds_wheel
   library_args += '-Wl,--defsym=_Z18getPollyPluginInfov=kpack_no_plugin'
   foreach back_end : run_command(llvm_config, '--targets-built', check: true).stdout().split()
-    if back_end not in llvm_back_ends
+    if back_end not in ['AArch64', 'ARM', 'RISCV', 'X86']
       foreach part : ['TargetInfo', 'Target', 'TargetMC', 'AsmPrinter', 'AsmParser']
         library_args += f'-Wl,--defsym=LLVMInitialize@back_end@@part@=kpack_register_nothing'
       endforeach

@@ -9,6 +9,7 @@ import costs
 import firmware
 import layers
 import models
+import python_calls
 import single_ops
 import whole_models
 
@@ -23,6 +24,7 @@ SECTIONS = {
     "layers": layers.layers,
     "dynamic": whole_models.dynamic,
     "launch": single_ops.launch,
+    "python": python_calls.python_calls,
     "kop": single_ops.op_language,
     "firmware": firmware.firmware,
 }

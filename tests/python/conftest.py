@@ -13,7 +13,9 @@ def add_pack(tmp_path_factory):
     """y = a + b, on float32[batch, 4] with up to 8 rows."""
     rows = ("float32", ["batch", 4])
     source = model([node("Add", "a b")], {"a": rows, "b": rows}, {"y": rows})
-    return kpack.compile(source, tmp_path_factory.mktemp("add") / "add.kpack", dim={"batch": "1..8"})
+    return kpack.compile(
+        source, tmp_path_factory.mktemp("add") / "add.kpack", dim={"batch": "1..8"}
+    )
 
 
 @pytest.fixture

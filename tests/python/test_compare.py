@@ -30,7 +30,11 @@ def compare_with(monkeypatch, source, stand_in, inputs, **options):
 def test_each_tensor_has_a_row_with_both_values(tmp_path, target):
     onnx.save(layers(), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     rows = kpack.compare(tmp_path / "m.onnx", {"x": np.asfortranarray(X)}, target=target)
-    assert [(row.name, row.op) for row in rows] == [("p", "MatMul"), ("r", "Relu"), ("y", "Softmax")]
+    assert [(row.name, row.op) for row in rows] == [
+        ("p", "MatMul"),
+        ("r", "Relu"),
+        ("y", "Softmax"),
+    ]
     assert_close([rows[0].value, rows[0].reference], [X @ W, X @ W])
     assert rows.first_mismatch is None and all(row.relative_error < 1e-6 for row in rows)
     assert str(rows).endswith("All 3 tensors match ONNX Runtime.")
@@ -79,7 +83,11 @@ def test_the_first_nan_or_infinity_is_shown_and_matches_only_its_like(monkeypatc
 
 def test_rows_follow_subgraphs_and_leave_out_what_no_output_needs():
     branch = graph([node("Neg", "a", "inner")], outputs={"inner": X})
-    nodes = [node("Abs", "x", "a"), node("Exp", "x", "dead"), node("Constant", "", "k", value_int=1)]
+    nodes = [
+        node("Abs", "x", "a"),
+        node("Exp", "x", "dead"),
+        node("Constant", "", "k", value_int=1),
+    ]
     nodes += [node("Cast", "k", "c", to=9), node("If", "c", then_branch=branch, else_branch=branch)]
     rows = kpack.compare(model(nodes, {"x": X}), {"x": X})
     assert [(row.name, row.matches) for row in rows] == [("a", True), ("c", True), ("y", True)]

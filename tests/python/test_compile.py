@@ -133,7 +133,9 @@ def test_onnx_metadata_reaches_the_session_and_inspect(tmp_path):
     onnx.helper.set_model_props(source, metadata)
     pack = kpack.compile(source, tmp_path / "m.kpack", target=["native", "cortex-m4"])
     assert kpack.Session(pack).metadata == metadata
-    assert json.loads(harness.kpack("inspect", pack, "--json"))["entries"][0]["metadata"] == metadata
+    assert (
+        json.loads(harness.kpack("inspect", pack, "--json"))["entries"][0]["metadata"] == metadata
+    )
 
 
 def test_tflite_metadata_is_kept_where_it_is_text(tmp_path):
