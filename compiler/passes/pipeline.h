@@ -30,6 +30,6 @@ void run_passes(Compilation& compilation);
 std::vector<std::string_view> printable_passes();
 
 /// Runs the passes as far as one of those, and gives the form that it changed as text.
-std::string print_after(std::string_view pass, Compilation& compilation);
+std::string print_after(std::string_view name, Compilation& compilation);
 
 }  // namespace kpack
