@@ -115,7 +115,7 @@ def test_make_and_ninja_read_paths_with_equals_and_percent(tmp_path, name, moves
     assert ninja_reads(tmp_path) == {source, compiler}
 
 
-@pytest.mark.parametrize("generator", ["Unix Makefiles"])
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
 def test_cmake_reads_paths_with_equals_and_percent(tmp_path, generator):
     folder = tmp_path / "a=b%20c"
     folder.mkdir()

@@ -111,6 +111,15 @@ Markup signature_table(const Json& entry) {
   return table({"", "Name", "Type", "Bytes"}, rows);
 }
 
+Markup metadata_table(const Json& entry) {
+  std::vector<Row> rows;
+  for (const auto& [key, value] : entry["metadata"].items())
+    rows.push_back({text_of(key), excerpt_of(value)});
+  if (rows.empty()) return {};
+  return Markup("<details><summary>Metadata ({})</summary>{}</details>\n", rows.size(),
+                table({"Name", "Value"}, rows));
+}
+
 Markup kernel_table(const Json& variant) {
   std::vector<Row> rows;
   for (const Json& kernel : variant["kernels"]) {
@@ -166,6 +175,7 @@ std::string pack_page(const Json& pack, const std::string& title) {
     const std::string name = text_of(entry["name"]);
     links += Markup(R"(<a href="#entry{}">{}</a> )", number, name);
     entries += Markup(R"(<h2 id="entry{}">{}</h2>{})", number++, name, signature_table(entry));
+    entries += metadata_table(entry);
     for (const Json& variant : entry["variants"]) entries += variant_section(variant);
   }
   Markup body = file_section(pack);

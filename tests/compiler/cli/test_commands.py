@@ -141,6 +141,18 @@ def test_arena_block_lives_from_its_writer_to_its_last_reader(tmp_path):
     assert [b["bytes"] for b in blocks] == [1024] * 3
 
 
+def test_inspect_shows_metadata_as_text_and_link_keeps_it(tmp_path):
+    items = {"<b>": "<script>\x1b[2J", "vocabulary": "é" * 500}
+    source = branches()
+    helper.set_model_props(source, items)
+    pack = Pack(tmp_path, source)
+    kpack("link", pack.path, "-o", pack.path)
+    assert items.items() <= pack.inspect()["entries"][0]["metadata"].items()
+    listing = kpack("inspect", pack.path)
+    assert "<b>: <script>\\x1b[2J\n" in listing and f"{'é' * 36}... (1000 bytes)" in listing
+    assert {"<b>", "<script>\\x1b[2J"} <= set(Page(pack).texts)
+
+
 def test_hostile_names_stay_text(tmp_path):
     name = "</title></svg>\"'><script src=//x>{0}&amp;é"
     plain = Page(Pack(tmp_path, branches()))
