@@ -106,8 +106,13 @@ def other_cases():
         method = {"use_regular_nms": flag, "max_detections": count}
         yield case("TFLite_Detection_PostProcess", inputs, outputs, **method, **settings)
 
-    x, bias = Tensor(F32, (1, 4, 6, 3)), Tensor(F32, [2], constant=True)
-    for kernel, padding, size in [(2, 1, (8, 12)), (3, 2, (9, 13))]:
+    x, bias = Tensor(F32, (1, 5, 6, 3)), Tensor(F32, [2], constant=True)
+    for kernel, padding, size in [
+        (2, 1, (10, 12)),
+        (3, 1, (10, 12)),
+        (4, 1, (10, 12)),
+        (3, 2, (11, 13)),
+    ]:
         inputs = [x, Tensor(F32, (2, kernel, kernel, 3), constant=True), bias]
         options = {"oracle": xnnpack, "struct": I32([padding, 2, 2]).tobytes()}
         yield case("Convolution2DTransposeBias", inputs, Tensor(F32, (1, *size, 2)), **options)

@@ -13,16 +13,12 @@ Tensor transposed_with_bias(const Call& op) {
   const Shape kernel = part(op.ranked(1, 4).shape(), 1, 3);
   const Integers strides = strides_of(op);
   Shape size;
-  Integers pads(4);
   for (size_t a = 0; a < 2; ++a) {
-    const Dim last = op.ranked(0, 4).shape()[a + 1] - 1;
-    const int64_t cropped =
-        is_padded(op) ? fixed_dim(max(kernel[a] - last % strides[a] - 1, 0)) : 0;
-    size.push_back(last * strides[a] + kernel[a] - cropped);
-    pads[a] = cropped / 2;
-    pads[a + 2] = cropped - pads[a];
+    const Dim extent = op.ranked(0, 4).shape()[a + 1];
+    size.push_back(is_padded(op) ? extent * strides[a] : (extent - 1) * strides[a] + kernel[a]);
   }
-  return transposed_convolution(op, 0, 2, Window(size, kernel, {strides, {}, pads}));
+  return transposed_convolution(
+      op, 0, 2, Window(size, kernel, {strides, {}, {}, is_padded(op) ? "SAME_UPPER" : "VALID"}));
 }
 
 /// The second output tells where in its window each maximum first occurs. MediaPipe adds a tenth
