@@ -41,6 +41,7 @@ inline nb::object checked(PyObject* result) {
 
 /// A model's names need not be UTF-8. Stray bytes survive the way back, as they do in file names.
 inline nb::object text_of(std::string_view bytes, const char* errors = "surrogateescape") {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   return checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), errors));
 }
 

@@ -55,8 +55,8 @@ def test_pytorch_tensors_pass_through_dlpack(tmp_path):
         x = torch.arange(12, dtype=theirs).reshape(4, 3)
         for view in (x[1:3].T, x.reshape(6, 2)[2:5]):
             assert session.run({"x": view})["y"].tolist() == (-view).tolist()
-        with pytest.raises(kpack.ArgumentError, match=r'input "x".*detach'):
-            session.run({"x": view.clone().requires_grad_()})
+        with pytest.raises(kpack.ArgumentError, match='input "x"'):
+            session.run({"x": view.to("meta")})
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
