@@ -129,8 +129,13 @@ TEST_CASE("generated code agrees with the evaluator on emulated boards") {
       for (const Array& input : random.inputs)
         run.inputs.push_back(folder.write(std::to_string(run.inputs.size()), encode_npy(input)));
       const std::vector<Array> expected = evaluate_plainly(random);
-      for (size_t i = 0; const auto& [name, output] : cli::emulate(run, false).outputs)
-        compare(output, expected[i++]);
+      try {
+        for (size_t i = 0; const auto& [name, output] : cli::emulate(run, false).outputs)
+          compare(output, expected[i++]);
+      } catch (const Error& error) {
+        // Only a fault of the emulator's own may keep a graph from running.
+        CHECK_THAT(error.what(), mentions("newer QEMU"));
+      }
     }());
   }
 }

@@ -126,6 +126,6 @@ def test_special_values_saturate_to_integers(tmp_path, target):
     try:
         check(tmp_path, target, np.float32, to_integers=True)
     except Refused as error:
-        if "decode_save_opc" not in str(error):
+        if "newer QEMU" not in str(error):
             raise
         pytest.skip("this QEMU aborts on RISC-V's truncating vector conversions")

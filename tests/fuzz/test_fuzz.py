@@ -8,12 +8,12 @@ import subprocess
 
 import numpy as np
 import pytest
-from ascend.tbe_fixtures import elf, write_kernel, write_mix_kernel
 from conformance.node_cases import node_cases
 from conformance.test_tflite import CASES
 from conformance.test_tflite_state import MODELS
 from conformance.tflite_models import write_model
 from harness import BUILD, ROOT, Pack, described, graph, model, node, sample, single_op
+from tbe_fixtures import elf, write_kernel, write_mix_kernel
 
 SECONDS = os.environ.get("KPACK_FUZZ_SECONDS")
 RUNS = 3000

@@ -205,7 +205,13 @@ std::string run_qemu(const Board& board, const std::string& firmware, const std:
           llvm::sys::ExecuteAndWait(env, std::vector<llvm::StringRef>(words.begin(), words.end()),
                                     std::nullopt, redirects, seconds);
       status != 0) {
-    throw Error("the emulated board stopped with status {}\n{}", status, read_file(log));
+    const std::string said = read_file(log);
+    if (said.find("decode_save_opc") != std::string::npos) {
+      throw Error(
+          "this QEMU aborts on RISC-V's vector conversion from float to integer\n  use a newer "
+          "QEMU to emulate this pack");
+    }
+    throw Error("the emulated board stopped with status {}\n{}", status, said);
   }
   return read_file(folder.path("result"));
 }

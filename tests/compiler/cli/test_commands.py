@@ -150,7 +150,7 @@ def test_inspect_shows_metadata_as_text_and_link_keeps_it(tmp_path):
     assert items.items() <= pack.inspect()["entries"][0]["metadata"].items()
     listing = kpack("inspect", pack.path)
     assert "<b>: <script>\\x1b[2J\n" in listing and f"{'é' * 36}... (1000 bytes)" in listing
-    assert {"<b>", "<script>\\x1b[2J"} <= set(Page(pack).texts)
+    assert {"<b>", "<script>\\x1b[2J"} <= {text.strip() for text in Page(pack).texts}
 
 
 def test_hostile_names_stay_text(tmp_path):

@@ -94,8 +94,7 @@ TEST_CASE("fold_scales merges a quantised layer's scales, and no others") {
 }
 
 TEST_CASE(
-    "use_winograd takes a deep convolution to a product of channels alone, and leaves a shallow "
-    "one") {
+    "use_winograd leaves a deep convolution only a sum over channels, but not a shallow one") {
   const auto longest_sum = [](int64_t channels) {
     const Tensor x = placeholder(f32, {channels, 28, 28});
     const Graph graph = use_winograd(graph_of({x}, {convolution(x, weights({64, channels, 3, 3}))}),
