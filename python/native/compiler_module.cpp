@@ -26,6 +26,17 @@ void make_forks_wait() {
                  [] { new (&compiling) std::shared_mutex; });
 }
 
+/// An exit destroys LLVM's globals. So it stops the compiles of daemon threads, waits for them, and
+/// keeps the lock.
+std::atomic<bool> is_exiting = false;
+
+void make_exit_wait() {
+  Py_AtExit([] {
+    is_exiting = true;
+    compiling.lock();
+  });
+}
+
 /// Runs Python's signal handlers meanwhile. If one raises, the work is asked to stop, and the
 /// handler's exception is thrown when it has.
 void wait_for(std::future<void> work, std::atomic<bool>& is_stopped) {
@@ -52,7 +63,7 @@ nb::list compile(const std::vector<nb::bytes>& arguments,
   caller.program = string_of(program);
   caller.on_note = [&](const std::string& note) { notes.push_back(note); };
   caller.on_progress = [&](size_t, size_t) {
-    if (is_stopped) throw std::runtime_error("interrupted");
+    if (is_stopped || is_exiting) throw std::runtime_error("interrupted");
   };
 
   try {
@@ -79,5 +90,6 @@ nb::list compile(const std::vector<nb::bytes>& arguments,
 
 NB_MODULE(_compiler, module) {
   kpack::python::make_forks_wait();
+  kpack::python::make_exit_wait();
   module.def("compile", kpack::python::compile);
 }
