@@ -43,6 +43,7 @@ packer = static_library(
   'pack_reader.cpp',
   'pack_writer.cpp',
   'prebuilt_kernel.cpp',
+  'resizable_variants.cpp',
   'signing.cpp',
   'support/files.cpp',
   'support/json_reader.cpp',

@@ -47,6 +47,7 @@ host_sources = files(
   'host/metadata.cpp',
   'host/module.cpp',
   'host/pool.cpp',
+  'host/resizable.cpp',
   'host/stacks.cpp',
   is_windows ? 'host/windows.cpp' : 'host/linux.cpp',
 )

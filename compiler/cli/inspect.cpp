@@ -41,6 +41,19 @@ void print_variant(const Json& variant) {
   }
 }
 
+void print_variants(const Json& entry, bool tasks) {
+  for (const std::string role : {"input", "output"}) {
+    for (const Json& tensor : entry[role + 's'])
+      fmt::print("  {:6} {}: {}\n", role, text_of(tensor["name"]), type_text(tensor));
+  }
+  for (const Json& dim : entry["dims"])
+    fmt::print("  dim    {}: {}\n", text_of(dim["name"]), range_text(dim));
+  for (const Json& variant : entry["variants"]) {
+    print_variant(variant);
+    if (tasks) print_tasks(variant);
+  }
+}
+
 void print_pack(const Json& pack, bool tasks) {
   fmt::print("pack: {} bytes of flash, aligned to {}\n", text_of(pack["bytes"]),
              text_of(pack["alignment"]));
@@ -48,16 +61,10 @@ void print_pack(const Json& pack, bool tasks) {
     fmt::print("entry {}\n", text_of(entry["name"]));
     for (const auto& [key, value] : entry["metadata"].items())
       fmt::print("  meta   {}: {}\n", text_of(key), excerpt_of(value));
-    for (const std::string role : {"input", "output"}) {
-      for (const Json& tensor : entry[role + 's'])
-        fmt::print("  {:6} {}: {}\n", role, text_of(tensor["name"]), type_text(tensor));
-    }
-    for (const Json& dim : entry["dims"])
-      fmt::print("  dim    {}: {}\n", text_of(dim["name"]), range_text(dim));
-    for (const Json& variant : entry["variants"]) {
-      print_variant(variant);
-      if (tasks) print_tasks(variant);
-    }
+    print_variants(entry, tasks);
+    if (!entry.contains("resizable")) continue;
+    fmt::print("entry {}, at other shapes\n", text_of(entry["name"]));
+    print_variants(entry["resizable"], tasks);
   }
 }
 

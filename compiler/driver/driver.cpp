@@ -2,6 +2,7 @@
 
 #include "compiler/driver/find_targets.h"
 #include "compiler/driver/keep_tensors.h"
+#include "compiler/driver/stored_shapes.h"
 #include "compiler/frontend/tensor_file.h"
 #include "compiler/frontend/tflite_state.h"
 #include "compiler/ops/kop/ops.h"
@@ -73,11 +74,14 @@ Compiled<Product> serve(const Request& request, const Make& make) {
   run_on_threads(1, stack_bytes, [&] {
     result.targets = find_targets(request.targets);
     const Sources sources = read_sources(request, result.files_read);
-    result.product = make(result.targets, [&](const Target& target) {
+    const auto lower = [&](const std::vector<Model>& models, const Target& target) {
       const Placement placement{request.externals, target.soc, request.allows_fallback,
                                 &sources.library};
-      return lower_models(sources.models, sources.overrides, placement, &result.files_read);
-    });
+      return lower_models(models, sources.overrides, placement, &result.files_read);
+    };
+    const StoredShapes shapes(sources.models, request, lower);
+    result.product = make(result.targets, std::bind_front(&StoredShapes::entries, &shapes),
+                          std::bind_front(&StoredShapes::resizable_entries, &shapes));
   });
   return result;
 }
@@ -85,15 +89,17 @@ Compiled<Product> serve(const Request& request, const Make& make) {
 }  // namespace
 
 Compiled<PackWriter> compile(const Request& request) {
-  return serve<PackWriter>(request, [&](const auto& targets, const EntrySource& entries) {
-    return write_pack(entries, targets, request.options);
-  });
+  return serve<PackWriter>(
+      request, [&](const auto& targets, const EntrySource& entries, const EntrySource& resizable) {
+        return write_pack(entries, targets, request.options, resizable);
+      });
 }
 
 Compiled<std::string> list(const Request& request, const Listing& listing) {
-  return serve<std::string>(request, [&](const auto& targets, const EntrySource& entries) {
-    return write_listing(entries, targets, request.options, listing);
-  });
+  return serve<std::string>(
+      request, [&](const auto& targets, const EntrySource& entries, const EntrySource&) {
+        return write_listing(entries, targets, request.options, listing);
+      });
 }
 
 }  // namespace kpack

@@ -2,5 +2,6 @@ compiler_sources += files(
   'driver.cpp',
   'find_targets.cpp',
   'keep_tensors.cpp',
+  'stored_shapes.cpp',
   'write_pack.cpp',
 )

@@ -26,6 +26,39 @@ schema::VariantT place_code(UnlinkedVariant variant, uint32_t segment,
   return std::move(variant.record);
 }
 
+size_t symbol_count(const Entry& entry) {
+  VarSet symbols;
+  for (const Tensor& input : entry.graph.inputs) {
+    for (const Dim& dim : input.shape()) symbols.add(dim.vars());
+  }
+  return symbols.atoms().size();
+}
+
+/// Of two variants for one processor a runtime selects the last, so the resizable one comes first.
+std::vector<UnlinkedVariant> compile_variants(const Entry& entry,
+                                              const std::vector<Entry>& resizable,
+                                              const BuildOptions& options, const Pools& pools) {
+  std::vector<UnlinkedVariant> variants;
+  variants.push_back(compile_entry(entry, options, pools));
+  const auto twin = std::ranges::find(resizable, entry.name, &Entry::name);
+  if (twin != resizable.end() && symbol_count(*twin) > symbol_count(entry))
+    variants.insert(variants.begin(), compile_entry(*twin, options, pools));
+  return variants;
+}
+
+/// A session may move from one of these variants to the other, so each states the stack of both.
+void add_variants(schema::EntryT& record, std::vector<UnlinkedVariant> variants, uint32_t segment,
+                  const std::vector<CodePool::Function>& functions) {
+  uint32_t stack_bytes = 0;
+  for (UnlinkedVariant& variant : variants) {
+    record.variants.push_back(
+        std::make_unique<schema::VariantT>(place_code(std::move(variant), segment, functions)));
+    stack_bytes = std::max(stack_bytes, record.variants.back()->stack_bytes);
+  }
+  for (const auto& added : std::span(record.variants).last(variants.size()))
+    added->stack_bytes = stack_bytes;
+}
+
 std::vector<std::unique_ptr<schema::PropertyT>> properties_of(const Entry& entry) {
   std::vector<std::unique_ptr<schema::PropertyT>> properties;
   for (const auto& [key, value] : entry.metadata) {
@@ -39,27 +72,27 @@ std::vector<std::unique_ptr<schema::PropertyT>> properties_of(const Entry& entry
 }  // namespace
 
 PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targets,
-                      const BuildOptions& options) {
+                      const BuildOptions& options, const EntrySource& resizable) {
   PackWriter pack;
   ConstantPool constants;
   std::vector<schema::EntryT> records;
   for (const Target& target : targets) {
     CodePool code(target);
-    std::vector<UnlinkedVariant> variants;
-    for (const Entry& entry : source(target)) {
-      records.resize(std::max(records.size(), variants.size() + 1));
+    const std::vector<Entry> entries = source(target);
+    const std::vector<Entry> twins = resizable ? resizable(target) : std::vector<Entry>();
+    records.resize(entries.size());
+    std::vector<std::vector<UnlinkedVariant>> variants;
+    for (const Entry& entry : entries) {
       schema::EntryT& record = records[variants.size()];
       record.name = entry.name;
       record.metadata = properties_of(entry);
       if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
-      variants.push_back(compile_entry(entry, options, {code, constants, pack}));
+      variants.push_back(compile_variants(entry, twins, options, {code, constants, pack}));
     }
     CodePool::Linked linked = code.link(options.jobs, options.on_progress);
     const uint32_t segment = pack.add_segment(schema::SegmentKind::code, std::move(linked.image));
-    for (size_t i = 0; i < variants.size(); ++i) {
-      records[i].variants.push_back(std::make_unique<schema::VariantT>(
-          place_code(std::move(variants[i]), segment, linked.functions)));
-    }
+    for (size_t i = 0; i < variants.size(); ++i)
+      add_variants(records[i], std::move(variants[i]), segment, linked.functions);
   }
   const uint32_t segment = pack.add_segment(schema::SegmentKind::constants, constants.take());
   for (schema::EntryT& record : records) {

@@ -14,8 +14,9 @@ struct BuildOptions {
 using EntrySource = std::function<std::vector<Entry>(const Target&)>;
 
 /// Takes every entry through the pipeline for every target, and links the code of each target.
+/// `resizable` may give some of the entries again, for more shapes. Each then has two variants.
 PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targets,
-                      const BuildOptions& options);
+                      const BuildOptions& options, const EntrySource& resizable = {});
 
 struct Listing {
   /// What a pass leaves, or else the kernels: in a form of code, or with neither, as loops.

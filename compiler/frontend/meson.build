@@ -10,6 +10,8 @@ compiler_sources += files(
   'tensor_file.cpp',
   'tflite.cpp',
   'tflite_operator.cpp',
+  'tflite_placeholders.cpp',
+  'tflite_reference.cpp',
   'tflite_sparse.cpp',
   'tflite_state.cpp',
   'zip_archive.cpp',

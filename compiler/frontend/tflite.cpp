@@ -7,6 +7,8 @@
 
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/frontend/tflite_operator.h"
+#include "compiler/frontend/tflite_placeholders.h"
+#include "compiler/frontend/tflite_reference.h"
 #include "compiler/frontend/tflite_sparse.h"
 #include "compiler/frontend/tflite_state.h"
 #include "compiler/ir/tensor.h"
@@ -33,6 +35,7 @@ enum TensorField : uint8_t {
   quantization,
   is_variable,
   sparsity,
+  shape_signature,
   external_buffer = 10
 };
 enum QuantizationField : uint8_t { scale = 2, zero_point, details_type, quantized_dimension = 6 };
@@ -80,7 +83,8 @@ class GraphReader {
         file_(file),
         codes_(root.tables(1)),
         subgraphs_(root.tables(2)),
-        buffers_(root.tables(4)) {}
+        buffers_(root.tables(4)),
+        follows_litert_(std::ranges::any_of(codes_, is_only_in_litert, tflite::name_of)) {}
 
   ModelGraph read(int64_t subgraph = 0) {
     const Table& main = item(subgraphs_, subgraph);
@@ -143,6 +147,7 @@ class GraphReader {
   Node read_op(const Table& op, size_t number, const Names& names) {
     Node node = read_operator(op, item(codes_, op.get<uint32_t>(0)));
     node.label = fmt::format("{} \"{}\"", node.type, number);
+    if (follows_litert_ && node.dialect == Dialect::tflite) node.opset = litert_opset;
     node.inputs = named(op.list<int32_t>(1), names);
     node.outputs = named(op.list<int32_t>(2), names);
     if (node.dialect == Dialect::custom && node.type == "ethos-u") arrange_for_npu(op, node);
@@ -204,7 +209,8 @@ class GraphReader {
   Names read_tensors(const Table& subgraph) {
     Names names;
     for (const Table& tensor : subgraph.tables(0)) {
-      const TensorSpec& spec = declare_distinct(graph_, read_spec(tensor));
+      TensorSpec& spec = graph_.declared[declare_distinct(graph_, read_spec(tensor)).name];
+      name_placeholders(spec, tensor.list<int32_t>(shape_signature));
       names.push_back(spec.name);
       within(fmt::format("tensor \"{}\"", spec.name), [&] { read_values(tensor, spec); });
       if (tensor.get<uint8_t>(is_variable) != 0) variable_tensors_.insert(spec.name);
@@ -248,6 +254,7 @@ class GraphReader {
   std::vector<Table> codes_;
   std::vector<Table> subgraphs_;
   std::vector<Table> buffers_;
+  bool follows_litert_;
   std::map<std::tuple<const std::byte*, size_t, uint8_t>, Array> arrays_;
   std::set<std::string> variable_tensors_;
   ModelGraph graph_;  ///< The one being read.

@@ -33,16 +33,6 @@ constexpr const char* op_names =
     "RELU_0_TO_1 UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2 "
     "UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR RIGHT_SHIFT ";
 
-std::string name_of(const Table& code) {
-  const int32_t number = std::max<int32_t>(code.get<int8_t>(0), code.get<int32_t>(3));
-  std::istringstream names(op_names);
-  std::string name;
-  for (int32_t i = 0; i <= number; ++i) {
-    if (!(names >> name)) return fmt::format("builtin {}", number);
-  }
-  return name;
-}
-
 /// One of the schema's tables of options.
 struct OptionsLayout {
   uint8_t type;          ///< Its number in the union of all of them.
@@ -86,6 +76,7 @@ constexpr OptionsLayout layouts[] = {
     {55, " SHAPE ", "b:out_type"},
     {57, " ARG_MIN ", "b:output_type"},
     {59, " PACK ", "i:values_count i:axis"},
+    {61, " ONE_HOT ", "i:axis"},
     {64, " UNPACK ", "i:num i:axis"},
     {71, " UNIDIRECTIONAL_SEQUENCE_LSTM ",
      "b:activation f:cell_clip f:proj_clip b:time_major b:asymmetric_quantize_inputs "
@@ -94,6 +85,7 @@ constexpr OptionsLayout layouts[] = {
     {75, " LEAKY_RELU ", "f:alpha"},
     {77, " MIRROR_PAD ", "b:symmetric"},
     {79, " SPLIT_V ", "i:num_splits"},
+    {87, " REVERSE_SEQUENCE ", "i:time_axis i:batch_axis"},
     {92, " IF ", "i:then_subgraph i:else_subgraph"},
     {93, " WHILE ", "i:cond_subgraph i:body_subgraph"},
     {94, " DEPTH_TO_SPACE ", "i:block_size"},
@@ -177,6 +169,16 @@ bool read_struct_options(const std::vector<uint8_t>& bytes, Node& node) {
 }
 
 }  // namespace
+
+std::string name_of(const Table& code) {
+  const int32_t number = std::max<int32_t>(code.get<int8_t>(0), code.get<int32_t>(3));
+  std::istringstream names(op_names);
+  std::string name;
+  for (int32_t i = 0; i <= number; ++i) {
+    if (!(names >> name)) return fmt::format("builtin {}", number);
+  }
+  return name;
+}
 
 Node read_operator(const Table& op, const Table& code) {
   Node node;

@@ -49,6 +49,7 @@ compiler_sources += files(
   'tflite/fixed_fourier.cpp',
   'tflite/fixed_functions.cpp',
   'tflite/fixed_point.cpp',
+  'tflite/indexing.cpp',
   'tflite/layers.cpp',
   'tflite/math.cpp',
   'tflite/mediapipe.cpp',

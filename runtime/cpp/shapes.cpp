@@ -19,10 +19,18 @@ TensorInfo describe(const kpack_context* context, kpack_role role, size_t index,
 ShapeInferenceEngine::ShapeInferenceEngine(Pack pack, const std::string& entry,
                                            const std::string& soc)
     : pack_(std::move(pack)) {
-  call(kpack_select_ascend, kpack_module_pack(pack_.module()),
-       entry.empty() ? nullptr : entry.c_str(), soc.c_str(), kpack_host_cpu(), &variant_);
-  call(kpack_module_map, pack_.module(), &variant_);
-  memory_.resize(variant_.context_size / sizeof(uint64_t) + 1);
+  const char* name = entry.empty() ? nullptr : entry.c_str();
+  call(kpack_select_ascend, kpack_module_pack(pack_.module()), name, soc.c_str(), kpack_host_cpu(),
+       &stored_);
+  call(kpack_module_map, pack_.module(), &stored_);
+  kpack_select_resizable(name, &stored_, &resizable_, nullptr);
+  memory_.resize(std::max(stored_.context_size, resizable_.context_size) / sizeof(uint64_t) + 1);
+  use(stored_);
+}
+
+void ShapeInferenceEngine::use(const kpack_variant& variant) {
+  if (variant.record == variant_.record) return;
+  variant_ = variant;
   call(kpack_context_init, &variant_, memory_.data(), variant_.context_size, &context_);
 }
 
@@ -32,6 +40,14 @@ void ShapeInferenceEngine::resize(const std::vector<Shape>& inputs) {
     // The core refuses a rank past its limit before it reads a dim.
     shapes.push_back({narrow(input.size()), {}});
     std::copy_n(input.begin(), std::min<size_t>(input.size(), KPACK_MAX_RANK), shapes.back().dims);
+  }
+  if (resizable_.record != nullptr && shapes.size() == variant_.input_count) {
+    // A context of its own tries the stored shapes, so that this one keeps its buffers.
+    std::vector<uint64_t> memory(memory_.size());
+    kpack_context* trial = nullptr;
+    call(kpack_context_init, &stored_, memory.data(), stored_.context_size, &trial);
+    const bool fits = kpack_resize(trial, shapes.data(), stored_.input_count, nullptr) == KPACK_OK;
+    use(fits ? stored_ : resizable_);
   }
   call(kpack_resize, context_, shapes.data(), narrow(shapes.size()));
 }

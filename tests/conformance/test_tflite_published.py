@@ -136,6 +136,18 @@ def check(folder, graph, *subgraphs, oracle=litert):
     assert_close(Pack(folder, path).run(*values), oracle(path, *values))
 
 
+def test_a_file_that_only_litert_runs_is_rounded_as_it_rounds(tmp_path):
+    """TFLite Micro has no GELU."""
+    x, every = Tensor(I8, (60, 45), 0.05, 3), every_value(I8)
+    weights = Tensor(I8, (50, 45), np.linspace(0.002, 0.01, 50), constant=True)
+    y, smooth = Tensor(I8, (60, 50), 0.2, -7), Tensor(I8, (60, 50), 0.1)
+    logistic, tanh = Tensor(I8, [256], 1 / 256, -128), Tensor(I8, [256], 1 / 128)
+    graph = Graph([x, every], [y, smooth, logistic, tanh])
+    graph.add("FULLY_CONNECTED", [x, weights, None], [y], "FullyConnected")
+    graph.add("LOGISTIC", [every], [logistic]).add("TANH", [every], [tanh])
+    check(tmp_path, graph.add("GELU", [y], [smooth], "Gelu"))
+
+
 def test_unpooling_puts_each_maximum_back(tmp_path):
     x, y, peaks, places = (Tensor(F32, (1, *size, 3)) for size in [(4, 6)] * 2 + [(2, 3)] * 2)
     window = I32([2, 2, 2, 2, 2, 0, 0, 0, 0, 0]).tobytes()

@@ -13,6 +13,9 @@ from tflite_micro import runtime
 
 def litert(path, *inputs, kernels=OpResolverType.BUILTIN_REF):
     interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
+    for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
+        if np.shape(values) != tuple(details["shape"]):
+            interpreter.resize_tensor_input(details["index"], np.shape(values), strict=True)
     interpreter.allocate_tensors()
     for details, values in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], values)
@@ -52,6 +55,7 @@ class Tensor:
     is_variable = False
     is_resource = False
     sparsity = None
+    signature = None
 
     def __init__(
         self, dtype, shape=None, scale=None, zero=0, values=None, constant=False, axis=0, seed=0
@@ -68,7 +72,7 @@ class Tensor:
         )
         tensor = schema.TensorT(self.values.shape, getattr(schema.TensorType, kind.upper()), buffer)
         tensor.name, tensor.isVariable = f"t{index}", self.is_variable
-        tensor.sparsity = self.sparsity
+        tensor.sparsity, tensor.shapeSignature = self.sparsity, self.signature
         if self.scale is not None:
             parameters = tensor.quantization = schema.QuantizationParametersT()
             parameters.scale = np.atleast_1d(np.float32(self.scale))

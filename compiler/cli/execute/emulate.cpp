@@ -13,6 +13,7 @@
 #include "packer/elf.h"
 #include "packer/flat_image.h"
 #include "packer/pack_reader.h"
+#include "packer/resizable_variants.h"
 
 namespace kpack::cli {
 namespace {
@@ -216,6 +217,28 @@ std::string run_qemu(const Board& board, const std::string& firmware, const std:
   return read_file(folder.path("result"));
 }
 
+/// The board has only the core, which selects the variant for the stored shapes if there is one.
+bool needs_resizable(const std::string& entry, const kpack_variant& selected,
+                     const kpack_context* context, const std::vector<Array>& inputs) {
+  kpack_variant resizable;
+  if (kpack_select_resizable(entry.c_str(), &selected, &resizable, nullptr) != KPACK_OK)
+    return false;
+  for (uint32_t i = 0; i < inputs.size(); ++i) {
+    kpack_tensor_info info = {};
+    kpack_tensor(context, KPACK_INPUT, i, KPACK_ACTUAL, &info, nullptr);
+    if (!std::ranges::equal(inputs[i].shape(), std::span(info.shape.dims, info.shape.rank)))
+      return true;
+  }
+  return false;
+}
+
+std::string joined(const std::vector<Bytes>& pieces) {
+  std::string whole;
+  for (const Bytes piece : pieces)
+    whole.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+  return whole;
+}
+
 }  // namespace
 
 Emulation emulate(const RunOptions& options, bool invents_inputs) {
@@ -240,11 +263,15 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
       KPACK_OK)
     throw runtime::Error(error);
 
+  const std::vector<Array> inputs =
+      read_inputs(context, options.inputs, invents_inputs, options.dims);
+  const std::string resized = needs_resizable(entry.name, selected, context, inputs)
+                                  ? joined(without_stored_variants(bytes).finish())
+                                  : std::string();
   const std::string firmware = link_firmware(board);
-  const std::string result =
-      run_qemu(board, firmware,
-               make_job(board, variant, entry.name, bytes,
-                        read_inputs(context, options.inputs, invents_inputs, options.dims)));
+  const std::string result = run_qemu(
+      board, firmware,
+      make_job(board, variant, entry.name, resized.empty() ? bytes : bytes_of(resized), inputs));
   Bytes rest = bytes_of(result);
   const auto take = [&](size_t size) {
     if (size > rest.size()) throw Error("the emulated board's report is cut short");

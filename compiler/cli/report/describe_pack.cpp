@@ -7,6 +7,7 @@
 #include "compiler/cli/report/arena_blocks.h"
 #include "compiler/ir/dtype.h"
 #include "packer/pack_reader.h"
+#include "packer/resizable_variants.h"
 #include "packer/support/error.h"
 #include "schema/file_header.h"
 
@@ -143,32 +144,46 @@ class VariantDescriber {
 
 /// As this machine's runtime lays a context out. Narrower pointers need less.
 size_t context_bytes(const kpack_pack& pack, const schema::EntryT& entry,
-                     const schema::VariantT& variant) {
+                     const schema::VariantT& variant, bool is_resizable) {
   kpack_variant selected;
   kpack_error error;
   if (kpack_select_ascend(&pack, entry.name.c_str(), variant.soc.c_str(),
                           {variant.architecture, variant.features}, &selected, &error) != KPACK_OK)
     throw runtime::Error(error);
+  if (is_resizable) kpack_select_resizable(entry.name.c_str(), &selected, &selected, nullptr);
   return selected.context_size;
+}
+
+/// The entry's resizable variants or its others, with their signature. Null if there are none.
+Json describe_variants(const kpack_pack& pack, const schema::IndexT& index,
+                       const schema::EntryT& entry, bool resizable) {
+  Json described;
+  for (size_t i = 0; i < entry.variants.size(); ++i) {
+    if (is_resizable_variant(entry, i) != resizable) continue;
+    const schema::VariantT& variant = *entry.variants[i];
+    const VariantDescriber describer(variant);
+    if (described.is_null()) {
+      described = {
+          {"inputs", describer.signature(variant.input_names, 0)},
+          {"outputs", describer.signature(variant.output_names, variant.input_names.size())},
+          {"dims", describer.dims()}};
+    }
+    described["variants"].push_back(
+        describer.describe(index, context_bytes(pack, entry, variant, resizable)));
+  }
+  return described;
 }
 
 Json describe_entry(const kpack_pack& pack, const schema::IndexT& index,
                     const schema::EntryT& entry) {
-  const schema::VariantT& first = *entry.variants.at(0);
-  const VariantDescriber describer(first);
-  Json variants = Json::array();
-  for (const auto& variant : entry.variants) {
-    variants.push_back(
-        VariantDescriber(*variant).describe(index, context_bytes(pack, entry, *variant)));
-  }
+  if (entry.variants.empty()) throw std::out_of_range("the entry has no variant");
   Json metadata = Json::object();
   for (const auto& property : entry.metadata) metadata[property->key] = property->value;
-  return {{"name", entry.name},
-          {"metadata", metadata},
-          {"inputs", describer.signature(first.input_names, 0)},
-          {"outputs", describer.signature(first.output_names, first.input_names.size())},
-          {"dims", describer.dims()},
-          {"variants", variants}};
+  Json described = {{"name", entry.name}, {"metadata", metadata}};
+  described.update(describe_variants(pack, index, entry, false));
+  if (Json resizable = describe_variants(pack, index, entry, true); !resizable.is_null())
+    described["resizable"] = std::move(resizable);
+  return described;
 }
 
 /// What fills the file, by kind. The sizes add up to the file's.

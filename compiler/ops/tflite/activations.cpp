@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "compiler/frontend/tflite_reference.h"
 #include "compiler/ops/tflite/fixed_functions.h"
 #include "compiler/ops/tflite/tflite.h"
 
@@ -75,7 +76,8 @@ Tensor byte_s_curve(const Call& op, bool is_tanh) {
 }
 
 Tensor s_curve(const Call& op, bool is_tanh) {
-  if (!is_quantised(op) || op[0].dtype() == DType::uint8)
+  const bool is_as_in_litert = op.opset() == litert_opset && op[0].dtype() == DType::int8;
+  if (!is_quantised(op) || op[0].dtype() == DType::uint8 || is_as_in_litert)
     return by_reals(op, [&](const Expr& x) { return is_tanh ? tanh(x) : sigmoid(x); });
   if (op[0].dtype() == DType::int8) return byte_s_curve(op, is_tanh);
   require_output_scale(op, 0x1p-15, 0);

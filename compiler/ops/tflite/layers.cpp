@@ -1,6 +1,7 @@
 // TFLite's convolutions, fully connected layers and pools, on NHWC tensors.
 #include <algorithm>
 
+#include "compiler/frontend/tflite_reference.h"
 #include "compiler/ops/tflite/tflite.h"
 #include "compiler/ops/window.h"
 
@@ -45,6 +46,8 @@ class Layer {
     const bool is_along_other_axis = scales.size() > 1 && axis != channel_axis && axis >= 0 &&
                                      axis < weights.rank() &&
                                      weights.dim(axis) == std::ssize(scales);
+    // Only a fully connected layer has weights of rank 2, and only LiteRT runs one of uint8.
+    rounds_once_ = weights.rank() == 2 && (op.opset() == litert_opset || x.dtype() == DType::uint8);
     if (x.dtype() == DType::uint8 && weights.dtype() == DType::uint8) {
       prepare_unsigned(channel_axis);
       return;
@@ -114,6 +117,7 @@ class Layer {
       const double product = Affine::of_input(op_, 0).scale * scale;
       const Multiplier multiplier((is_product_rounded ? static_cast<float>(product) : product) /
                                   Affine::of_output(op_).scale);
+      ratios_.push_back(product / Affine::of_output(op_).scale);
       alive_.push_back(multiplier.significand != 0 ? 1 : 0);
       significands_.push_back(std::max<int64_t>(multiplier.significand, 1 << 30));
       shifts_.push_back(multiplier.significand != 0 ? multiplier.shift : -1);
@@ -129,6 +133,10 @@ class Layer {
   }
 
   Expr rescaled(const Expr& sum, const Dim& channel) const {
+    if (rounds_once_) {
+      const Expr ratio = constant(Array::of(DType::float64, ratios_))(channel);
+      return cast(word, clamp(round_away(cast(DType::float64, sum) * ratio), -0x1p30, 0x1p30));
+    }
     const Expr significand = constant(Array::of(DType::int32, significands_))(channel);
     const Expr shift = cast(DType::int32, constant(Array::of(DType::int8, shifts_))(channel));
     if (sum_type_ != DType::int32 || std::ranges::max(shifts_) >= 0)
@@ -140,11 +148,13 @@ class Layer {
   const Call& op_;
   Dim channels_;
   std::vector<double> scales_;
+  std::vector<double> ratios_;
   Integers significands_;
   Integers shifts_;
   Integers alive_;
   DType sum_type_ = DType::float32;
   int64_t zero_ = 0;
+  bool rounds_once_ = false;
 };
 
 Tensor convolution(const Call& op, bool is_depthwise) {

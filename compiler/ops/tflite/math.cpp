@@ -1,6 +1,7 @@
 // TFLite's elementwise arithmetic, comparisons and conversions.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "compiler/ops/tflite/fixed_functions.h"
 #include "compiler/ops/tflite/tflite.h"
@@ -153,12 +154,20 @@ Tensor dequantize(const Call& op) {
              [](const Exprs& v) { return cast(DType::float32, cast(word, v[0]) - v[2]) * v[1]; });
 }
 
+/// Of the point (x, y), from -pi to pi.
+Expr angle(const Expr& y, const Expr& x) {
+  const Expr slope = select(equal(abs(y), abs(x)), cast(y.dtype(), !equal(y, 0)), abs(y / x));
+  const Expr is_left = copysign(literal(x.dtype(), 1), x) < 0;
+  return copysign(select(is_left, std::numbers::pi - atan(slope), atan(slope)), y);
+}
+
 /// These mean what an ONNX op does, on the types that have no scale.
 void add_plain_ops(OpTable& table) {
   const char* real = "input:float32";
   const char* pair = "a:T b:T T=float32|index";
   const std::tuple<const char*, const char*, const char*> ops[] = {
       {"ADD_N", "Sum", "inputs:T* T=float32|index"},
+      {"BITWISE_XOR", "BitwiseXor", "a:T b:T T=integer"},
       {"CEIL", "Ceil", real},
       {"COS", "Cos", real},
       {"EXP", "Exp", real},
@@ -172,6 +181,7 @@ void add_plain_ops(OpTable& table) {
       {"POW", "Pow", pair},
       {"ROUND", "Round", real},
       {"SELECT_V2", "Where", "condition:bool a:T b:T"},
+      {"SIGN", "Sign", "input:float32|float64|int32"},
       {"SIN", "Sin", real},
       {"SQRT", "Sqrt", real}};
   for (const auto& [name, onnx_name, signature] : ops)
@@ -181,6 +191,11 @@ void add_plain_ops(OpTable& table) {
   table.tflite("FLOOR_DIV", pair, [](const Call& op) {
     return map(op[0].dtype(), op.inputs(),
                [](const Exprs& x) { return floored_quotient(x[0], x[1]); });
+  });
+  table.tflite("RIGHT_SHIFT", "a:T b:T T=integer",
+               [](const Call& op) { return zip(Op::shift_right, op[0], op[1]); });
+  table.tflite("ATAN2", "y:T x:T T=float32|float64", [](const Call& op) {
+    return map(op[0].dtype(), op.inputs(), [](const Exprs& v) { return angle(v[0], v[1]); });
   });
   table.tflite("CAST", "input:any; in_data_type out_data_type",
                [](const Call& op) { return cast(output_dtype(op), op[0]); });

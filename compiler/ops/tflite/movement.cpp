@@ -8,22 +8,24 @@
 namespace kpack {
 namespace {
 
-Integers per_axis(const Call& op, size_t input, int64_t each = 1) {
-  Integers values = op.known_integers(input);
-  if (std::ssize(values) != each * op[0].rank())
-    throw Error("input {} must have {} values", input, each * op[0].rank());
-  return values;
-}
-
 /// Where the input starts in the output, and the output's shape.
 std::pair<Index, Shape> padding_of(const Call& op) {
-  const Integers pads = per_axis(op, 1, 2);
-  if (std::ranges::any_of(pads, [](int64_t pad) { return pad < 0; }))
-    throw Error("a padding is negative");
+  const Exprs pads = op.values(1);
+  if (std::ssize(pads) != 2 * op[0].rank())
+    throw Error("input 1 must have {} values", 2 * op[0].rank());
+  const auto padding = [&](int64_t item) {
+    const Dim pad = as_dim(at(pads, item), 0, INT32_MAX, "a padding");
+    require(pad, "a padding must not be negative", pad, 0);
+    return pad;
+  };
   Index before;
-  Shape shape = op[0].shape();
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    shape[axis] = shape[axis] + before.emplace_back(pads[2 * axis]) + pads[2 * axis + 1];
+  Shape shape;
+  for (int64_t axis = 0; axis < op[0].rank(); ++axis) {
+    before.push_back(padding(2 * axis));
+    padding(2 * axis + 1);
+    const Expr padded = Expr(op[0].dim(axis)) + at(pads, 2 * axis) + at(pads, 2 * axis + 1);
+    shape.push_back(listed_dim(op, padded, 0, axis));
+  }
   return {before, shape};
 }
 
@@ -56,28 +58,45 @@ struct Subscript {
   Subscript(const Call& op, int64_t item) : op(op), item(item) {}
 
   bool is_set(const char* mask) const { return (op.integer(mask) >> item & 1) != 0; }
-  int64_t given(size_t input) const { return at(op.known_integers(input), item); }
+  Expr given(size_t input) const { return at(op.values(input), item); }
 
   Tensor apply(const Tensor& x, int64_t axis) const {
-    const int64_t extent = fixed_dim(x.dim(axis));
-    const int64_t step = std::clamp<int64_t>(given(3), -INT32_MAX, INT32_MAX);
+    const Dim& extent = x.dim(axis);
+    const int64_t step = std::clamp<int64_t>(at(op.known_integers(3), item), -INT32_MAX, INT32_MAX);
     if (step == 0) throw Error("a stride must not be 0");
     const int64_t back = step < 0 ? 1 : 0;
-    const auto wrapped = [&](int64_t index) { return index < 0 ? index + extent : index; };
-    const auto position = [&](int64_t index) {
-      return std::clamp(wrapped(index), -back, extent - back);
+    const auto wrapped = [&](const Expr& index) {
+      return resolve(select(index < 0, index + Expr(extent), index));
+    };
+    const auto position = [&](const Expr& index) {
+      return clamp(wrapped(index), -back, Expr(extent - back));
     };
     if (is_set("shrink_axis_mask")) {
-      const int64_t index = is_set("begin_mask") ? 0 : wrapped(given(1));
-      if (index < 0 || index >= extent) throw Error("an index is out of range");
-      return pick(x, axis, index);
+      if (is_set("begin_mask")) return element(x, axis, Expr(Dim(0)));
+      return element(x, axis, wrapped(given(1)));
     }
-    const int64_t start = is_set("begin_mask") ? back * (extent - 1) : position(given(1));
-    const int64_t end = is_set("end_mask")  ? (back != 0 ? -1 : extent)
-                        : op.flag("offset") ? position((Dim(start) + given(2)).constant())
-                                            : position(given(2));
-    const int64_t span = std::max<int64_t>(back != 0 ? start - end : end - start, 0);
-    return slice(x, axis, start, ceil_divide(span, std::abs(step)), step);
+    const Expr start = is_set("begin_mask") ? Expr((extent - 1) * back) : position(given(1));
+    const Expr end = is_set("end_mask") ? Expr(back != 0 ? -1 : extent)
+                                        : position(op.flag("offset") ? start + given(2) : given(2));
+    const Expr span = max(back != 0 ? start - end : end - start, 0);
+    const Dim length =
+        listed_dim(op, (span + (std::abs(step) - 1)) / std::abs(step), 0, axis, extent);
+    Dim first = to_dim(start);
+    if (first.reads_data() || to_dim(end).reads_data()) {
+      // The length may be the declared one, and a run that gives another must stay in bounds.
+      const Dim reach = (length - 1) * std::abs(step);
+      require(extent - 1 - reach, "a slice must end within its dim", reach, extent);
+      first = clamp(first, reach * back, extent - 1 - reach * (1 - back));
+    }
+    return slice(x, axis, first, length, step);
+  }
+
+  static Tensor element(const Tensor& x, int64_t axis, const Expr& index) {
+    const Dim place = to_dim(index);
+    if (place.reads_data()) return gather(x, fill(DType::int64, {}, index), axis);
+    require(min(place, x.dim(axis) - 1 - place), "an index must be within its dim", place,
+            x.dim(axis));
+    return pick(x, axis, place);
   }
 
   const Call& op;
@@ -161,9 +180,10 @@ Tensor reverse_axes(const Call& op) {
 
 Shape declared_shape(const Call& op) {
   if (op.output_spec(0) == nullptr) throw Error("output 0 is missing");
-  Shape shape;
-  for (const DimSpec& dim : op.output_spec(0)->shape.value()) shape.emplace_back(dim.low);
-  return shape;
+  Exprs listed;
+  for (const DimSpec& dim : op.output_spec(0)->shape.value())
+    listed.emplace_back(Dim(dim.is_fixed() ? dim.low : -1));
+  return listed_shape(op, listed, op[0].size());
 }
 
 /// Old files give the shape as an option, where [0] stands for a scalar's, or only declare it.
@@ -182,6 +202,13 @@ Tensor expand_dims(const Call& op) {
   return reshape(op[0], join(part(shape, 0, axis), 1, part(shape, axis)));
 }
 
+/// The shape to which two listed shapes broadcast.
+Tensor broadcast_lists(const Call& op) {
+  const Shape shape = broadcast_shapes(listed_dims(op, 0), listed_dims(op, 1));
+  return compute(op[0].dtype(), {std::ssize(shape)},
+                 [&](const Index& i) { return item_at(shape, i[0]); });
+}
+
 /// These take little but a shape from their inputs.
 void add_shape_ops(OpTable& table) {
   table.tflite("RESHAPE", "input:any shape:index?; new_shape", tflite_reshape);
@@ -195,6 +222,11 @@ void add_shape_ops(OpTable& table) {
   table.tflite("FILL", "dims:index value:any", [](const Call& op) {
     return fill(op[1].dtype(), op.output_shape(op.values(0)), op.scalar(1));
   });
+  table.tflite("RANGE", "start:T limit:T delta:T T=float32|index",
+               table.find(Dialect::onnx, "Range")->lower);
+  table.tflite("RANK", "input:any",
+               [](const Call& op) { return fill(DType::int32, {}, op[0].rank()); });
+  table.tflite("BROADCAST_ARGS", "a:T b:T T=index", broadcast_lists);
   table.tflite("ZEROS_LIKE", "input:any",
                [](const Call& op) { return fill(op[0].dtype(), op[0].shape(), 0); });
   table.tflite("SHAPE", "input:any; out_type", [](const Call& op) {
@@ -207,6 +239,7 @@ void add_shape_ops(OpTable& table) {
 
 void add_tflite_movement_ops(OpTable& table) {
   add_shape_ops(table);
+  add_tflite_indexing_ops(table);
   table.tflite("TRANSPOSE", "input:any perm:int32",
                table.find(Dialect::ascend, "Transpose")->lower);
   table.tflite("SLICE", "input:any begin:index size:index",

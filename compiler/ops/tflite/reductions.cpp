@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "compiler/ops/tflite/fixed_functions.h"
 #include "compiler/ops/tflite/tflite.h"
@@ -29,14 +28,15 @@ Tensor average(const Call& op, const Integers& axes) {
   if (!is_quantised(op)) return mean(op[0], axes);
   const Tensor sums = reduce_axes(Op::add, centred(op, 0), axes);
   // The division by the count goes into the multiplier.
-  const int64_t count = std::max<int64_t>(fixed_dim(op[0].size() / max(sums.size(), 1)), 1);
+  Dim count = 1;
+  for (const int64_t axis : std::set(axes.begin(), axes.end())) count = count * op[0].dim(axis);
   const Multiplier multiplier(scale_ratio(op));
-  const auto extra =
-      std::min<int64_t>({static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(count))) - 1, 32,
-                         31 + multiplier.shift});
+  const Expr divisor(clamp(count, 1, INT32_MAX));
+  const Expr extra = min(31 - leading_zeros(cast(word, divisor)), 31 + multiplier.shift);
+  const Expr significand =
+      cast(word, (Expr(Dim(multiplier.significand)) << cast(DType::int64, extra)) / divisor);
   return map(op[0].dtype(), {sums}, [&](const Exprs& v) {
-    return activated(op, rescale(v[0], Expr(word, {(multiplier.significand << extra) / count}),
-                                 Expr(word, {multiplier.shift - extra})));
+    return activated(op, rescale(v[0], significand, multiplier.shift - extra));
   });
 }
 
@@ -78,6 +78,10 @@ void add_tflite_reduction_ops(OpTable& table) {
   table.tflite("SUM", numbers, along_axes(total));
   table.tflite("REDUCE_MAX", numbers, along_axes(extreme(Op::maximum)));
   table.tflite("REDUCE_MIN", numbers, along_axes(extreme(Op::minimum)));
+  for (const auto& [name, combiner] :
+       {std::pair("REDUCE_ANY", Op::maximum), {"REDUCE_ALL", Op::minimum}}) {
+    table.tflite(name, "input:bool axes:index; keep_dims", along_axes(extreme(combiner)));
+  }
   table.tflite("REDUCE_PROD", "input:float32|index axes:index; keep_dims",
                along_axes([](const Call& op, const Integers& axes) {
                  return reduce_axes(Op::multiply, op[0], axes);

@@ -7,25 +7,32 @@
 namespace kpack {
 namespace {
 
-Integers new_size(const Call& op) {
-  const Integers size = op.known_integers(1);
-  if (size.size() != 2 || size[0] < 1 || size[1] < 1)
-    throw Error("the size must be 2 positive values");
-  if (op.ranked(0, 4).size() == 0) throw Error("the input is empty");
+Shape new_size(const Call& op) {
+  const Exprs listed = op.values(1);
+  if (listed.size() != 2) throw Error("the size must be 2 positive values");
+  const Shape size = {listed_dim(op, listed[0], 0, 1), listed_dim(op, listed[1], 0, 2)};
+  require(min(size[0], size[1]) - 1, "the size must be 2 positive values", size[0], size[1]);
+  const Shape& shape = op.ranked(0, 4).shape();
+  require(min(shape[1], shape[2]) - 1, "the image must not be empty", shape[1], shape[2]);
   return size;
+}
+
+/// 1 if the first and last of `count` outputs lie on the first and last inputs.
+Dim corner_of(const Call& op, const Dim& count) {
+  return op.flag("align_corners") ? min(count - 1, 1) : 0;
 }
 
 Tensor tflite_resize(const Call& op, Tensor x, bool is_linear) {
   constexpr DType real = DType::float32;
-  const Integers size = new_size(op);
+  const Shape size = new_size(op);
   for (const int64_t axis : {2, 1}) {
     const Dim extent = x.dim(axis);
-    const int64_t count = at(size, axis - 1);
-    const int corner = op.flag("align_corners") && count > 1 ? 1 : 0;
+    const Dim count = at(size, axis - 1);
+    const Dim corner = corner_of(op, count);
     const double half = op.flag("half_pixel_centers") ? 0.5 : 0;
     const Tensor positions = compute(real, {count}, [&](const Index& i) {
-      const Expr p =
-          (to_real(real, i[0]) + half) * (to_real(real, extent - corner) / (count - corner));
+      const Expr p = (to_real(real, i[0]) + half) *
+                     (to_real(real, extent - corner) / to_real(real, count - corner));
       return is_linear ? p - half : op.flag("align_corners") ? round_away(p) : floor(p);
     });
     x = compute(x.dtype(), splice(x.shape(), axis, count), [&](const Index& i) {
@@ -47,8 +54,8 @@ Tensor unsigned_bilinear(const Call& op) {
 
 /// Where an output index lies in the input, in 1024ths of a pixel.
 struct Between {
-  Between(const Call& op, const Dim& index, const Dim& extent, int64_t count) {
-    const int64_t corner = op.flag("align_corners") && count > 1 ? 1 : 0;
+  Between(const Call& op, const Dim& index, const Dim& extent, const Dim& count) {
+    const Dim corner = corner_of(op, count);
     const Dim step = ((extent - corner) * 1024 + (count - corner) / 2) / (count - corner);
     const Dim position =
         max(index * step + (op.flag("half_pixel_centers") ? step / 2 - 512 : 0), 0);
@@ -68,7 +75,7 @@ struct Between {
 };
 
 Tensor quantised_bilinear(const Call& op) {
-  const Integers size = new_size(op);
+  const Shape size = new_size(op);
   const Tensor& x = op[0];
   const DType wide = x.dtype() == DType::int8 ? word : DType::int64;
   return compute(x.dtype(), {x.dim(0), size[0], size[1], x.dim(3)}, [&](const Index& i) {
@@ -109,12 +116,12 @@ Tensor depth_to_space(const Call& op) {
 struct Blocks {
   explicit Blocks(const Call& op) {
     const Integers sizes = op.known_integers(1);
-    const Integers ends = op.known_integers(2);
+    const Shape ends = listed_dims(op, 2);
     if (std::ssize(sizes) >= op[0].rank() || ends.size() != 2 * sizes.size() ||
-        std::ranges::any_of(sizes, [](int64_t size) { return size < 1; }) ||
-        std::ranges::any_of(ends, [](int64_t end) { return end < 0; })) {
-      throw Error("each spatial axis needs a positive block, and two margins of at least 0");
+        std::ranges::any_of(sizes, [](int64_t size) { return size < 1; })) {
+      throw Error("each spatial axis needs a positive block, and two margins");
     }
+    for (const Dim& end : ends) require(end, "a margin must be at least 0", end, 0);
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       shape.emplace_back(sizes[axis]);
       before.emplace_back(ends[2 * axis]);
@@ -152,8 +159,11 @@ Tensor batch_to_space(const Call& op) {
   Shape shape = splice(x.shape(), 0, x.dim(0) / volume(blocks.shape));
   require_equal(shape[0] * volume(blocks.shape), x.dim(0),
                 "the batch in whole blocks and in all must be equal");
-  for (size_t a = 0; a < blocks.shape.size(); ++a)
-    shape[a + 1] = shape[a + 1] * blocks.shape[a] - blocks.margins[a];
+  for (size_t a = 0; a < blocks.shape.size(); ++a) {
+    const Dim whole = shape[a + 1] * blocks.shape[a];
+    shape[a + 1] = whole - blocks.margins[a];
+    require(shape[a + 1], "the crops must be at most the dim", blocks.margins[a], whole);
+  }
   return compute(x.dtype(), shape, [&](Index i) {
     Dim within_block;
     for (size_t a = 0; a < blocks.shape.size(); ++a) {

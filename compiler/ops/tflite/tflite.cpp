@@ -66,10 +66,11 @@ Expr activated(const Call& op, const Expr& value, std::optional<int64_t> activat
   return clamp(value + result.zero, stored(low), stored(high));
 }
 
-Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis) {
+Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis,
+               const std::optional<Dim>& limit) {
   if (Dim dim = to_dim(item); !dim.reads_data()) return dim;
   const auto declared = op.declared_bound(output, axis);
-  if (!declared) throw Error("output {} is declared with no dim {}", output, axis);
+  if (!declared) return op.output_dim(item, axis, limit, output);
   const Dim given =
       as_dim(select(equal(item, -1), Expr(*declared), item), 0, INT32_MAX, "a listed dim");
   require_equal(given, *declared, "a listed dim and the declared one must be equal");
@@ -78,10 +79,26 @@ Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis) {
 
 Shape listed_shape(const Call& op, const Exprs& listed, const Dim& size) {
   Shape shape;
-  for (const Expr& item : listed) shape.push_back(listed_dim(op, item, 0, std::ssize(shape)));
+  Expr product(Dim(1));
+  for (const Expr& item : listed) product = product * item;
+  for (Expr item : listed) {
+    if (size != 0 && to_dim(item).reads_data())
+      item = select(equal(item, -1), Expr(size) / max(-product, 1), item);
+    shape.push_back(listed_dim(op, item, 0, std::ssize(shape)));
+  }
+  if (std::ranges::count(shape, Dim(-1)) > 1) throw Error("only one dim may be -1");
   if (const auto rest = std::ranges::find(shape, Dim(-1)); rest != shape.end())
     *rest = size / -volume(shape);
   return shape;
+}
+
+Shape listed_dims(const Call& op, size_t input) {
+  Shape dims;
+  for (const Expr& item : op.values(input)) {
+    if (dims.emplace_back(to_dim(item)).reads_data())
+      throw Error("input {} must not depend on values{}", input, advice_for({op[input]}));
+  }
+  return dims;
 }
 
 int64_t axis_input(const Call& op, size_t input, int64_t rank) {

@@ -30,11 +30,14 @@ inline double scale_ratio(const Call& op) {
 }
 
 DType output_dtype(const Call& op);
-/// A dim of an output that an operand lists. If only a run can tell it, this is the declared dim,
-/// and the run fails unless they agree.
-Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis);
+/// A dim of an output that an operand lists. If only a run can tell it and the declared dim is
+/// fixed, this is that dim, and the run fails unless they agree.
+Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis,
+               const std::optional<Dim>& limit = std::nullopt);
 /// All dims of output 0. One that is -1 takes what the others leave of `size`.
 Shape listed_shape(const Call& op, const Exprs& listed, const Dim& size = 0);
+/// The dims or paddings that an input lists. They may be computed from shapes, but not from values.
+Shape listed_dims(const Call& op, size_t input);
 /// An axis that is given as a constant input.
 int64_t axis_input(const Call& op, size_t input, int64_t rank);
 
@@ -75,5 +78,8 @@ Tensor transposed_convolution(const Call& op, size_t input, size_t bias, const W
 /// types, rounding and kernels. `dtype` and `quantization` are the result's.
 Tensor apply_layer(const std::string& type, const std::vector<Operand>& operands, DType dtype,
                    const Quantization& quantization, const std::map<std::string, int64_t>& options);
+
+/// Called with the ops that move elements.
+void add_tflite_indexing_ops(OpTable& table);
 
 }  // namespace kpack

@@ -103,6 +103,15 @@ void kpack_pool_destroy(kpack_pool* pool);
 /* Several threads may use it at once; one that finds the pool busy runs its blocks alone. */
 const kpack_executor* kpack_pool_executor(kpack_pool* pool);
 
+/* ---- Resizable variants ---- */
+
+/* A TFLite model whose signature leaves dims open has two variants for a host. kpack_select gives
+ * the one for the shapes that the file stores. Given that `variant` of `entry`, this gives the one
+ * for all other shapes. The two share their code, and so one mapping of it.
+ * Fails with NOT_FOUND if there is no such variant, or DAMAGED as kpack_select does. */
+kpack_status kpack_select_resizable(const char* entry, const kpack_variant* variant,
+                                    kpack_variant* resizable, kpack_error* error);
+
 /* ---- Devices and single kernels ---- */
 
 /* kpack_select among the variants for an Ascend SoC. Their inputs, outputs and arena are device

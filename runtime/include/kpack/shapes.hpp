@@ -25,6 +25,8 @@ class ShapeInferenceEngine {
   ShapeInferenceEngine(const ShapeInferenceEngine&) = delete;
   ShapeInferenceEngine& operator=(const ShapeInferenceEngine&) = delete;
 
+  /// If the entry has a resizable variant, this moves to it for all but the stored shapes, and back
+  /// for those. The kernels are then that variant's, and the buffers must be bound again.
   void resize(const std::vector<Shape>& inputs);
 
   TensorInfo input(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
@@ -37,8 +39,12 @@ class ShapeInferenceEngine {
   kpack_context* context() const { return context_; }
 
  private:
+  void use(const kpack_variant& variant);
+
   Pack pack_;
   kpack_variant variant_ = {};
+  kpack_variant stored_ = {};
+  kpack_variant resizable_ = {};  ///< Its `record` is null if there is none.
   std::vector<uint64_t> memory_;
   kpack_context* context_ = nullptr;
 };
