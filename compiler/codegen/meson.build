@@ -7,6 +7,7 @@ compiler_sources += files(
   'cpu/expand_math.cpp',
   'cpu/expr_emitter.cpp',
   'cpu/expr_emitter_dims.cpp',
+  'cpu/hide_binary_scales.cpp',
   'cpu/hide_invariants.cpp',
   'cpu/instructions.cpp',
   'cpu/interleave.cpp',

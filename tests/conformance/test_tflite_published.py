@@ -148,6 +148,14 @@ def test_a_file_that_only_litert_runs_is_rounded_as_it_rounds(tmp_path):
     check(tmp_path, graph.add("GELU", [y], [smooth], "Gelu"))
 
 
+def test_helium_scales_by_a_power_of_two_as_it_converts(tmp_path):
+    """The exponent is also the step of the loop."""
+    x = unsigned([1003], 2**-8, 0)
+    path = write_model(tmp_path / "op.tflite", "DEQUANTIZE", [x], [Tensor(F32, [1003])])
+    pack = Pack(tmp_path, path, "--target", "cortex-m55")
+    assert_close(pack.run(x.values, flags=["--emulate"]), [F32(x.values / 256)])
+
+
 def test_unpooling_puts_each_maximum_back(tmp_path):
     x, y, peaks, places = (Tensor(F32, (1, *size, 3)) for size in [(4, 6)] * 2 + [(2, 3)] * 2)
     window = I32([2, 2, 2, 2, 2, 0, 0, 0, 0, 0]).tobytes()
@@ -238,6 +246,7 @@ def test_a_subgraph_that_calls_itself_is_refused(tmp_path):
     [
         ("detection_postprocess", litert, "native"),
         ("keras_dilated_int8", litert, "native"),
+        ("keras_gelu_int8", litert, "native"),
         ("keras_lstm", litert, "cortex-m55"),
         ("mediapipe_selfie", xnnpack, "native"),
         ("micro_speech_front_end", micro, "native"),

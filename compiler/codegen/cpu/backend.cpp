@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "compiler/codegen/cpu/emit_kernel.h"
+#include "compiler/codegen/cpu/hide_binary_scales.h"
 #include "compiler/codegen/cpu/hide_invariants.h"
 #include "compiler/codegen/cpu/keep_nans_unordered.h"
 #include "compiler/codegen/cpu/spare_registers.h"
@@ -137,7 +138,9 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
     if (function.isDeclaration()) continue;
     // Each value that it hides takes a register of its own, and an instruction to set that.
     if (!target.wants_small_code) hide_invariants(function);
-    if (target.architecture == KPACK_ARM_M) keep_nans_unordered(function);
+    if (target.architecture != KPACK_ARM_M) continue;
+    keep_nans_unordered(function);
+    hide_binary_scales(function);
   }
   if (form == CodeForm::llvm_ir) {
     module.print(stream, nullptr);
