@@ -82,7 +82,7 @@ def test_a_newer_opset_is_refused_for_each_young_op(tmp_path):
             "diagonal_recurrent_tensors",
         ),
         # A table that kpack does not know stands in for a field from a later schema.
-        ("ABS", "OneHot", {"axis": 1}, "field 0"),
+        ("ABS", "Unique", {"idxOutType": 4}, "field 0"),
     ],
 )
 def test_a_tflite_option_is_refused_by_name(tmp_path, op, options, settings, name):

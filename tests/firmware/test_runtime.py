@@ -7,7 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import ROOT, Pack, Refused, kpack, model, node
+from ai_edge_litert import schema_py_generated as schema
+from harness import ROOT, Pack, Refused, kpack, model, node, shared
 
 FLAGS = "-mcpu=cortex-m4 -Os -ffreestanding -ffunction-sections -fdata-sections -nostdlib".split()
 CORE_FLAGS = [*FLAGS, *"-fno-exceptions -fno-rtti -Wall -Wextra -Werror -I. -r".split()]
@@ -75,30 +76,44 @@ def test_minimal_firmware_links_only_what_it_calls(cores, tmp_path):
     assert "kpack_resize" not in symbols(firmware)
 
 
+def run_firmware(folder, source, core, machine):
+    """Links a program with the sample's board and the folder's pack.o. Gives what it prints."""
+    board = ROOT / "samples/firmware"
+    command = ["arm-none-eabi-gcc", *FLAGS, "-fno-exceptions", "-I", core.parent]
+    command += ["-T", board / "firmware.ld", ROOT / "tests/firmware" / source]
+    command += [board / "startup.S", board / "board.c", ROOT / "runtime/cross/libc.cpp"]
+    subprocess.run([*command, core, "pack.o", "-lgcc"], cwd=folder, check=True)
+    command = f"qemu-system-arm -M {machine} -nographic -semihosting -kernel a.out".split()
+    return subprocess.check_output(command, cwd=folder, text=True, timeout=60, input="")
+
+
+def test_a_driver_is_handed_all_that_an_ethos_u_needs(cores, tmp_path):
+    path = shared("models/tflite-field/person_detect_vela.tflite")
+    flags = ["--target", "cortex-m55", "--external", "ethos-u"]
+    Pack(tmp_path, path, *flags, "--object", tmp_path / "pack.o")
+    report = run_firmware(tmp_path, "ethos_u.c", cores["gcc"], "mps3-an547")
+
+    file = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    (op,), tensors = file.subgraphs[0].operators, file.subgraphs[0].tensors
+    (plan,) = (each.buffer for each in file.metadata if each.name == b"OfflineMemoryAllocation")
+    offsets = np.frombuffer(file.buffers[plan].data, np.int32)[3:]
+    image = (np.arange(96 * 96) + 7) % 251
+    sums = [file.buffers[tensors[i].buffer].data.sum() for i in op.inputs[:2]]
+    misalignment = status = 0
+    expected = [offsets[op.inputs[4]], offsets[op.outputs[0]], *sums, image.sum(), misalignment]
+    assert list(map(int, report.split())) == [*expected, status, image[0], image[-1]]
+
+
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_no_call_takes_more_than_512_bytes_of_stack(cores, compiler, tmp_path):
     nodes = [node("Pad", "x pads", "t", mode="edge"), node("Neg", "t")]
     source = model(nodes, {"x": (np.int8, ["n"])}, constants={"pads": [1, 1]})
     flags = ["--target", "cortex-m4", "--dim", "n=1..8", "--external", "Pad"]
     pack = Pack(tmp_path, source, *flags, "--object", tmp_path / "pack.o")
-    board, headers = ROOT / "samples/firmware", cores[compiler].parent
-    command = [
-        "arm-none-eabi-gcc",
-        *FLAGS,
-        "-fno-exceptions",
-        "-I",
-        headers,
-        "-T",
-        board / "firmware.ld",
-    ]
-    command += [ROOT / "tests/firmware/core_stack.c", board / "startup.S", board / "board.c"]
-    command += [ROOT / "runtime/cross/libc.cpp", cores[compiler], "pack.o", "-lgcc"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    command = "qemu-system-arm -M mps2-an386 -nographic -semihosting -kernel a.out".split()
-    report = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60, input="")
+    report = run_firmware(tmp_path, "core_stack.c", cores[compiler], "mps2-an386")
     print(report)
 
-    declared = "".join(path.read_text() for path in (headers / "kpack").iterdir())
+    declared = "".join(path.read_text() for path in (cores[compiler].parent / "kpack").iterdir())
     assert set(re.findall(r"^\w[\w* ]* (kpack_\w+)\(", declared, re.M)) <= set(
         re.findall(r"\w+", report)
     )
