@@ -26,7 +26,9 @@ if catch2.found()
   )
 endif
 
-shared_module('acl_double', 'runtime/ascend/acl_double.cpp')
+foreach name, flags : {'acl_double': [], 'acl_double_old': ['-DACL_DOUBLE_OLD']}
+  shared_module(name, 'runtime/ascend/acl_double.cpp', cpp_args: flags, dependencies: dependency('dl'))
+endforeach
 
 if cpp.has_link_argument('-fsanitize=thread')
   executable(

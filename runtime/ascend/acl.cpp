@@ -23,25 +23,44 @@ void* open_library(const std::string& path) {
           problems);
 }
 
-}  // namespace
+/// The open devices of a library that cannot count them itself.
+struct Users {
+  int count = 0;
+  bool initialised_it = false;  ///< Otherwise the application did, and will finalise it.
+};
 
-std::shared_ptr<const Acl> Acl::load(const std::string& path) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  void* library = open_library(path);
-  // Made after the library's own statics, so that it is destroyed before them.
-  static std::map<void*, std::shared_ptr<const Acl>> loaded;
-  if (loaded.contains(library)) return loaded[library];
-  const auto acl = std::make_shared<Acl>(library);
-  const int status = Function<const char*>(*acl, "aclInit").unchecked(nullptr);
-  if (status != already_initialised) acl->check("aclInit", status);
-  acl->finalises_ = status == 0;
-  return loaded[library] = acl;
+/// Never destroyed, since a device may outlive any static.
+struct Registry {
+  std::mutex mutex;
+  std::map<void*, Users> users;
+};
+
+Registry& registry() {
+  static auto* const only = new Registry;
+  return *only;
 }
 
+}  // namespace
+
+Acl::Acl(const std::string& path) : library_(open_library(path)) {
+  const std::scoped_lock lock(registry().mutex);
+  const int status = Function<const char*>(*this, "aclInit").unchecked(nullptr);
+  if (status != already_initialised) check("aclInit", status);
+  Users& users = registry().users[library_];
+  if (users.count++ == 0) users.initialised_it = status == 0;
+}
+
+// A current release counts every aclInit, the application's too, even one that it calls repeated.
 Acl::~Acl() {
-  void* finalise = dlsym(library_, "aclFinalize");
-  if (finalises_ && finalise != nullptr) reinterpret_cast<int (*)()>(finalise)();
+  const std::scoped_lock lock(registry().mutex);
+  Users& users = registry().users[library_];
+  const bool is_last = --users.count == 0;
+  if (void* release_one = dlsym(library_, "aclFinalizeReference")) {
+    uint64_t left = 0;
+    reinterpret_cast<int (*)(uint64_t*)>(release_one)(&left);
+  } else if (void* finalise = dlsym(library_, "aclFinalize")) {
+    if (is_last && users.initialised_it) reinterpret_cast<int (*)()>(finalise)();
+  }
 }
 
 void* Acl::find(const char* name) const {
@@ -83,9 +102,9 @@ Acl::Handle Acl::load_binary(const void* bytes, size_t size, uint32_t magic) con
   return binary;
 }
 
-void* Acl::synchronisation_address() const {
+void* Acl::address_from(const char* function) const {
   void* address = nullptr;
-  Function<void**>(*this, "aclrtGetHardwareSyncAddr")(&address);
+  Function<void**>(*this, function)(&address);
   return address;
 }
 

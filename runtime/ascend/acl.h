@@ -7,11 +7,9 @@ namespace kpack::runtime {
 /// The part of the vendor's ACL library that kpack uses, loaded at run time.
 class Acl {
  public:
-  /// The library stays loaded and initialised until the process ends, since older releases cannot
-  /// be initialised twice.
-  static std::shared_ptr<const Acl> load(const std::string& path);
-
-  explicit Acl(void* library) : library_(library) {}
+  /// Initialises the library. The last of these to end finalises it, so that nothing is left for
+  /// the process's exit, where the vendor's own statics may be gone. It is never unloaded.
+  explicit Acl(const std::string& path);
   ~Acl();
   Acl(const Acl&) = delete;
   Acl& operator=(const Acl&) = delete;
@@ -40,15 +38,16 @@ class Acl {
   std::string soc_name() const;
   /// `bytes` must outlive the handle.
   Handle load_binary(const void* bytes, size_t size, uint32_t magic) const;
-  /// Only newer releases have this, and only kernels that span cores need it.
-  void* synchronisation_address() const;
+  // Only newer releases have these two, and only some kernels need them.
+  void* synchronisation_address() const { return address_from("aclrtGetHardwareSyncAddr"); }
+  void* overflow_status() const { return address_from("aclrtCtxGetFloatOverflowAddr"); }
 
  private:
   void* find(const char* name) const;
+  void* address_from(const char* function) const;
   void check(const char* name, int status) const;
 
   void* library_;
-  bool finalises_ = false;
 
  public:
   Function<int32_t> set_device{*this, "aclrtSetDevice"};

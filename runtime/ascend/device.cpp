@@ -5,7 +5,7 @@
 namespace kpack::runtime {
 
 AscendDevice::AscendDevice(AscendOptions options)
-    : options_(std::move(options)), acl_(Acl::load(options_.library)) {
+    : options_(std::move(options)), acl_(std::make_unique<const Acl>(options_.library)) {
   acl_->set_device(options_.device);
   try {
     acl_->get_context(&context_);

@@ -43,7 +43,7 @@ class AscendDevice : public Device, public std::enable_shared_from_this<AscendDe
   void try_to_enter() const;
 
   AscendOptions options_;
-  std::shared_ptr<const Acl> acl_;
+  std::unique_ptr<const Acl> acl_;
   Acl::Handle context_ = nullptr;
   std::string soc_;
   std::mutex mutex_;

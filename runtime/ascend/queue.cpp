@@ -1,5 +1,6 @@
 // Carries tasks out on an ACL stream.
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "runtime/ascend/device.h"
@@ -137,6 +138,15 @@ class AscendQueue : public Queue {
     return tbe.string(TbeField::functions, static_cast<uint32_t>(found - keys.begin()));
   }
 
+  /// They lie side by side, as in a C struct, and zeros fill the last slot.
+  static void append_scalars(core::Span<uint32_t> scalars, std::vector<void*>& block) {
+    if (scalars.size == 0) return;
+    const size_t first = block.size();
+    const size_t bytes = scalars.size * sizeof(uint32_t);
+    block.resize(first + (bytes + sizeof(void*) - 1) / sizeof(void*));
+    std::memcpy(static_cast<void*>(&block[first]), scalars.data, bytes);
+  }
+
   void start(const kpack_launch_task& task) {
     const Acl& acl = busy();
     const core::Table kernel = task.context->kernel(task.kernel);
@@ -155,6 +165,9 @@ class AscendQueue : public Queue {
       block.insert(block.begin(), acl.synchronisation_address());
     if (const auto capacity = tbe.get<uint32_t>(TbeField::tiling_capacity); capacity > 0)
       block.push_back(stage(capacity, tiling.data.data(), tiling.data.size()));
+    if (tbe.get<uint8_t>(TbeField::takes_overflow_status) != 0)
+      block.push_back(acl.overflow_status());
+    append_scalars(tbe.vector<uint32_t>(TbeField::scalars), block);
 
     const Acl::Handle function =
         device_->function(task.context->pack, tbe, function_for(tbe, tiling.key));

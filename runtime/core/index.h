@@ -90,6 +90,8 @@ struct TbeField {
     parameters,
     file_name,
     metadata,
+    takes_overflow_status,
+    scalars,
   };
 };
 

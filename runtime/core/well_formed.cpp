@@ -21,7 +21,7 @@ struct Schema {
   Type symbol[SymbolField::high + 2];
   Type guard[GuardField::second + 2];
   Type kernel[KernelField::tbe + 2];
-  Type tbe[TbeField::metadata + 2];
+  Type tbe[TbeField::scalars + 2];
   Type op[OpField::attributes + 2];
   Type description[DescriptionField::value + 2];
   Type attribute[AttributeField::strings + 2];
@@ -56,7 +56,8 @@ constexpr Schema types = {
     record(offsetof(Schema, tbe))},
   /* tbe */ {
     one<uint32_t>, text, one<uint32_t>, text, many<uint64_t>, texts, one<uint8_t>, many<uint32_t>,
-    one<uint32_t>, many<uint8_t>, one<uint8_t>, many<uint8_t>, text, text},
+    one<uint32_t>, many<uint8_t>, one<uint8_t>, many<uint8_t>, text, text, one<uint8_t>,
+    many<uint32_t>},
   /* op */ {
     text, records(offsetof(Schema, description)), records(offsetof(Schema, description)),
     records(offsetof(Schema, attribute))},

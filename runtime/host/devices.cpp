@@ -29,13 +29,31 @@ kpack_status check_argument(const kpack_context& context, const Tensor& tensor,
   return check_alignment(error, buffer.data, element_size(tensor.dtype), "tensor");
 }
 
+/// An older `kpack link` keeps a variant's feature bits, but drops the fields that they stand for.
+bool lost_last_arguments(Table variant) {
+  if ((variant.get<uint64_t>(VariantField::features) & KPACK_FEATURE_TBE_LAST_ARGUMENTS) == 0)
+    return false;
+  for (const uint32_t& kernel : variant.vector<uint32_t>(VariantField::kernels)) {
+    const Table tbe = Table::at(&kernel).table(KernelField::tbe);
+    if (tbe.get<uint8_t>(TbeField::takes_overflow_status) != 0 || tbe.count(TbeField::scalars) > 0)
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 kpack_status kpack_select_ascend(const kpack_pack* pack, const char* entry, const char* soc,
                                  kpack_cpu cpu, kpack_variant* variant, kpack_error* error) {
+  cpu.features |= KPACK_FEATURE_TBE_LAST_ARGUMENTS;
   const kpack_status status = kpack::core::select(*pack, entry, soc, cpu, *variant, error);
   if (status == KPACK_UNSUPPORTED_TARGET && *soc != 0 && error != nullptr)
     error->pattern = "the pack is built for %s, which this device cannot run";
+  if (status == KPACK_OK && lost_last_arguments(Table(variant->record))) {
+    return fail(
+        error, KPACK_UNSUPPORTED_TARGET,
+        "an older kpack linked the pack, and dropped arguments of its kernels: link it again");
+  }
   return status;
 }
 

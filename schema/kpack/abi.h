@@ -57,6 +57,10 @@ typedef enum kpack_architecture {
 #define KPACK_FEATURE_RISCV_V (1u << 1) /* RV64 only, with a VLEN of at most the bits below */
 #define KPACK_RISCV_MAX_VLEN 1024
 
+/* The highest bits are the runtime's own, on any architecture. kpack_select_ascend adds this one,
+ * for TBE kernels whose arguments end with the overflow status or with 32-bit values. */
+#define KPACK_FEATURE_TBE_LAST_ARGUMENTS (UINT64_C(1) << 63)
+
 /* What one block of a kernel is given. Fields are only ever added at the end. */
 typedef struct kpack_kernel_args {
   uint32_t size;        /* sizeof this struct, as the runtime knows it */

@@ -48,7 +48,7 @@ schema::IndexT index_with_every_field() {
   fill(property.key, property.value);
   auto& tbe = *kernel.tbe;
   fill(tbe.sha256, tbe.function, tbe.keys, tbe.functions, tbe.null_slots, tbe.tiling,
-       tbe.parameters, tbe.file_name, tbe.metadata);
+       tbe.parameters, tbe.file_name, tbe.metadata, tbe.scalars);
   fill(add(kernel.op->attributes).strings);  // The deepest field.
   auto& input = add(entry.op->inputs);
   auto& attribute = add(entry.op->attributes);
@@ -75,11 +75,11 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
   CHECK(in_order({D::VT_DTYPE, D::VT_FORMAT, D::VT_LOW, D::VT_HIGH, D::VT_IS_CONSTANT, D::VT_VALUE},
                  core::DescriptionField::value));
   using T = TbeKernel;
-  CHECK(in_order(
-      {T::VT_SEGMENT, T::VT_SHA256, T::VT_MAGIC, T::VT_FUNCTION, T::VT_KEYS, T::VT_FUNCTIONS,
-       T::VT_SYNCHRONISES, T::VT_NULL_SLOTS, T::VT_TILING_CAPACITY, T::VT_TILING,
-       T::VT_TILED_AT_RUN_TIME, T::VT_PARAMETERS, T::VT_FILE_NAME, T::VT_METADATA},
-      core::TbeField::metadata));
+  CHECK(in_order({T::VT_SEGMENT, T::VT_SHA256, T::VT_MAGIC, T::VT_FUNCTION, T::VT_KEYS,
+                  T::VT_FUNCTIONS, T::VT_SYNCHRONISES, T::VT_NULL_SLOTS, T::VT_TILING_CAPACITY,
+                  T::VT_TILING, T::VT_TILED_AT_RUN_TIME, T::VT_PARAMETERS, T::VT_FILE_NAME,
+                  T::VT_METADATA, T::VT_TAKES_OVERFLOW_STATUS, T::VT_SCALARS},
+                 core::TbeField::scalars));
   CHECK(in_order({Symbol::VT_NAME, Symbol::VT_LOW, Symbol::VT_HIGH}, core::SymbolField::high));
   CHECK(in_order({Guard::VT_MESSAGE, Guard::VT_FIRST, Guard::VT_SECOND}, core::GuardField::second));
   CHECK(in_order({Kernel::VT_NAME, Kernel::VT_CODE_OFFSET, Kernel::VT_BLOCK_DIM,

@@ -26,6 +26,7 @@ struct AscendOptions {
 };
 
 /// Loads the vendor's ACL library, and opens a device. Nothing else in kpack needs that library.
+/// It is finalised when the last device closes, so let none live until the process exits.
 std::shared_ptr<Device> ascend_device(AscendOptions options = {});
 
 }  // namespace kpack::runtime

@@ -5,10 +5,14 @@
 // - A device pointer faults if the host touches it, and each kind of copy checks both its ends.
 // - Nothing queued happens until a stream is synchronised. Only then are pointers checked again, so
 //   freeing early, reading early or leaving out an event all show.
-// - Each kernel runs as a twin on the CPU, chosen by its name: see `run_twin`.
+// - The library must be finalised before the process starts to exit.
+// - Each kernel runs as a twin on the CPU: see `run_library` and `run_twin`.
 //
 // ACL_DOUBLE_SOC names the SoC. ACL_DOUBLE_FAIL_AT=N fails the Nth call. At exit it writes the
-// calls made, the rules broken and the objects left to the file ACL_DOUBLE_REPORT.
+// calls made, the arguments of each launch, the rules broken and the objects left to the file
+// ACL_DOUBLE_REPORT. With ACL_DOUBLE_OLD defined, it is a release that does not count its users.
+#include <dlfcn.h>
+
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -34,6 +38,12 @@ enum CopyKind : int { host_to_device = 1, device_to_host = 2, device_to_device =
 
 constexpr uintptr_t device_base = uintptr_t{0xd0} << 56;  // Not canonical, so it faults.
 constexpr uintptr_t sync_address = 0x5c5c00;
+constexpr uintptr_t overflow_address = 0x0f0f00;
+
+std::string soc_name() {
+  const char* name = std::getenv("ACL_DOUBLE_SOC");
+  return name != nullptr ? name : "Ascend310";
+}
 
 void require(bool holds, const char* rule) {
   if (!holds) throw std::logic_error(rule);
@@ -89,7 +99,7 @@ struct State {
     report << log;
     const size_t left = memory.size() + streams.live.size() + events.live.size() +
                         binaries.live.size() + static_cast<size_t>(device_users);
-    if (left > 0 || initialised)
+    if (left > 0 || initialised > 0)
       report << "violation: " << left << " objects are left, or aclFinalize was not called\n";
   }
 
@@ -104,7 +114,8 @@ struct State {
   }
 
   std::mutex mutex;
-  bool initialised = false;
+  int initialised = 0;  ///< How many calls of aclInit have yet to be matched.
+  bool is_exiting = false;
   int device_users = 0;
   int calls = 0;
   std::string log;
@@ -128,7 +139,7 @@ int call(const char* name, Needs needs, const std::function<void()>& action,
   const bool fails = fail_at != nullptr && ++state.calls == std::stoi(fail_at);
   state.log += std::string(name) + '\n';
   try {
-    require(needs == Needs::nothing || state.initialised, "aclInit has not been called");
+    require(needs == Needs::nothing || state.initialised > 0, "aclInit has not been called");
     require(needs != Needs::context || (current_context == &state && state.device_users > 0),
             "the thread has no context");
     if (!fails || always_acts) action();
@@ -143,6 +154,15 @@ int ending(const char* name, const std::function<void()>& action) {
   return call(name, Needs::context, action, true);
 }
 
+int finalise(const char* name, int users_left) {
+  const auto action = [&] {
+    require(!state.is_exiting, "the process is already exiting");
+    require(users_left > 0 || state.device_users == 0, "a device is still in use");
+    state.initialised = users_left;
+  };
+  return call(name, Needs::initialisation, action, true);
+}
+
 void copy(void* to, size_t room, const void* from, size_t bytes, int kind) {
   const auto side = [&](const void* pointer, bool on_device) {
     require(on_device || reinterpret_cast<uintptr_t>(pointer) < device_base,
@@ -153,12 +173,46 @@ void copy(void* to, size_t room, const void* from, size_t bytes, int kind) {
   std::memcpy(side(to, kind != device_to_host), side(from, kind != host_to_device), bytes);
 }
 
-/// Names are `KIND_COUNT_...`, on COUNT float32 values.
+/// What each slot of an argument block holds, as a line of the report.
+std::string describe_launch(uint32_t blocks, const std::vector<void*>& arguments) {
+  std::string line = "launch in " + std::to_string(blocks) + " blocks:";
+  for (const void* argument : arguments) {
+    const auto slot = reinterpret_cast<uintptr_t>(argument);
+    if (slot >= device_base) state.resolve(argument, 0);
+    line += slot >= device_base    ? " memory"
+            : slot == sync_address ? " sync"
+            : slot == overflow_address
+                ? " overflow"
+                : ' ' + std::to_string(slot & UINT32_MAX) + ',' + std::to_string(slot >> 32);
+  }
+  return line + '\n';
+}
+
+/// The stand-in for hivmc ends a binary with the path of a library for this machine. Its `twin`
+/// runs one block, and gives 0 if the arguments are not those that the kernel's IR declares.
+bool run_library(const std::string& binary, uint32_t blocks, std::vector<void*> arguments) {
+  constexpr std::string_view mark = "twin library: ";
+  const size_t at = binary.rfind(mark);
+  if (at == std::string::npos) return false;
+  void* library = dlopen(binary.substr(at + mark.size()).c_str(), RTLD_NOW);
+  require(library != nullptr, "the twin's library does not load");
+  const auto twin =
+      reinterpret_cast<int (*)(void**, size_t, uint32_t, uint32_t)>(dlsym(library, "twin"));
+  for (void*& argument : arguments) {
+    if (reinterpret_cast<uintptr_t>(argument) >= device_base) argument = state.resolve(argument, 0);
+  }
+  for (uint32_t block = blocks; block-- > 0;)
+    require(twin(arguments.data(), arguments.size(), block, blocks) != 0, "an argument is wrong");
+  return true;
+}
+
+/// Names are `KIND_COUNT_...`, on COUNT float32 values. A kernel of any other kind does nothing.
 ///   add:        (x, y, z)                           z = x + y
 ///   accumulate: (x, z, workspace)                   z += x + workspace
 ///   tiled:      (sync, x, z, workspace, tiling)     z = x * tiling + workspace + key + blocks
 void run_twin(const std::string& name, uint32_t blocks, const std::vector<void*>& arguments) {
   const std::string kind = name.substr(0, name.find('_'));
+  if (kind != "add" && kind != "accumulate" && kind != "tiled") return;
   const size_t count = std::stoul(name.substr(kind.size() + 1));
   require(arguments.size() == (kind == "tiled" ? 5 : 3), "the argument block has the wrong size");
   const auto floats = [&](size_t i, size_t n) {
@@ -180,26 +234,33 @@ void run_twin(const std::string& name, uint32_t blocks, const std::vector<void*>
 extern "C" {
 
 int aclInit(const char*) {
-  return state.initialised ? initialised_twice
-                           : call("aclInit", Needs::nothing, [] { state.initialised = true; });
+  const bool is_repeated = state.initialised > 0;
+  const int status = call("aclInit", Needs::nothing, [] { ++state.initialised; });
+  return status == ok && is_repeated ? initialised_twice : status;
 }
 
-int aclFinalize() {
-  return call("aclFinalize", Needs::initialisation, [] { state.initialised = false; }, true);
+int aclFinalize() { return finalise("aclFinalize", 0); }
+
+#ifndef ACL_DOUBLE_OLD
+int aclFinalizeReference(uint64_t* left) {
+  *left = state.initialised - 1;
+  return finalise("aclFinalizeReference", state.initialised - 1);
 }
+#endif
 
 const char* aclGetRecentErrMsg() { return "reported by the test double"; }
 
 const char* aclrtGetSocName() {
-  const char* name = std::getenv("ACL_DOUBLE_SOC");
-  return call("aclrtGetSocName", Needs::context, [] {}) != ok ? nullptr
-         : name != nullptr                                    ? name
-                                                              : "Ascend310";
+  static const std::string name = soc_name();
+  return call("aclrtGetSocName", Needs::context, [] {}) == ok ? name.c_str() : nullptr;
 }
 
 int aclrtSetDevice(int32_t device) {
   constexpr int bad_device = 107001;
   return device != 0 ? bad_device : call("aclrtSetDevice", Needs::initialisation, [] {
+    // Made after any static that loading the library made, so this runs before their destructors.
+    static const int watching = std::atexit([] { state.is_exiting = true; });
+    require(watching == 0, "the double cannot watch for the exit");
     ++state.device_users;
     current_context = &state;
   });
@@ -231,8 +292,15 @@ int aclrtSetCurrentContext(void* context) {
 }
 
 int aclrtGetHardwareSyncAddr(void** address) {
-  return call("aclrtGetHardwareSyncAddr", Needs::context,
-              [&] { *address = reinterpret_cast<void*>(sync_address); });
+  return call("aclrtGetHardwareSyncAddr", Needs::context, [&] {
+    require(!soc_name().starts_with("Ascend950"), "this chip has no such address");
+    *address = reinterpret_cast<void*>(sync_address);
+  });
+}
+
+int aclrtCtxGetFloatOverflowAddr(void** address) {
+  return call("aclrtCtxGetFloatOverflowAddr", Needs::context,
+              [&] { *address = reinterpret_cast<void*>(overflow_address); });
 }
 
 int aclrtMalloc(void** pointer, size_t bytes, int) {
@@ -346,7 +414,8 @@ int aclrtLaunchKernel(void* function, uint32_t blocks, const void* block, size_t
               "the binary's bytes were not kept");
       std::vector<void*> arguments(bytes / 8);
       std::memcpy(static_cast<void*>(arguments.data()), state.resolve(block, bytes), bytes);
-      run_twin(name, blocks, arguments);
+      state.log += describe_launch(blocks, arguments);
+      if (!run_library(binary.bytes, blocks, arguments)) run_twin(name, blocks, arguments);
     });
   });
 }
