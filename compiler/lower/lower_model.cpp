@@ -183,7 +183,10 @@ class Environment : public Surroundings {
     for (size_t i = 0; i < inputs.size() && !sees_layouts; ++i) {
       if (inputs[i]) inputs[i] = from_layout(inputs[i], *declared(node.inputs[i]));
     }
-    Tensors results = apply(node, std::move(inputs));
+    Tensors results = apply(node, inputs);
+    for (size_t i = 0; i < inputs.size() && !results.empty(); ++i) {
+      if (inputs[i]) check_layout(inputs[i], *declared(node.inputs[i]), results[0]);
+    }
     for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
       const TensorSpec& spec = *declared(node.outputs[i]);
       results[i] = as_declared(sees_layouts ? results[i] : to_layout(results[i], spec), spec, i);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/ascend_names.h"
+#include "compiler/ir/rewrite.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
@@ -14,7 +15,20 @@ bool is_blocked(const std::string& format) {
 }
 
 bool has_letters(const std::string& format) {
-  return format == "NCHW" || format == "NHWC" || format == "HWCN";
+  return format == "NCHW" || format == "NHWC" || format == "HWCN" || format == "CHWN";
+}
+
+/// Whether it is one of the vendor's layouts in which kpack cannot find an element.
+bool is_opaque(const std::string& format) {
+  return !is_blocked(format) && format.find_first_not_of("NCDHW") != std::string::npos;
+}
+
+void refuse_opaque(const std::string& format) {
+  if (!is_opaque(format)) return;
+  throw Error(
+      "in the format {}, kpack can only work element by element\n  describe the tensor in a plain "
+      "format, or name a kernel with the \"tbe\" key",
+      format);
 }
 
 /// A blocked layout of a plain tensor, which is NCHW or, for FRACTAL_NZ, of any rank from 2.
@@ -109,6 +123,8 @@ Tensor trans_data(const Call& op) {
   const std::string to = ascend_format(op.text("dst_format", result->format));
   Tensor x = op[0];
   if (from == to) return x;
+  refuse_opaque(from);
+  refuse_opaque(to);
   if (is_blocked(from) && !is_blocked(to)) return unblock(x, from, to, result->shape);
   if (is_blocked(from)) {
     x = unblock(x, from, source->origin_format, source->origin_shape);
@@ -130,6 +146,18 @@ Tensor from_layout(const Tensor& x, const TensorSpec& spec) {
                                 : x;
 }
 
+void check_layout(const Tensor& x, const TensorSpec& spec, const Tensor& result) {
+  if (!is_opaque(spec.format) || spec.origin_format == spec.format) return;
+  for (const Tensor& step : tensors_of({result})) {
+    const auto* compute = step.as<Compute>();
+    if (compute == nullptr || step < x || step == x) continue;
+    for (const Expr& load : find_all(compute->body, Op::load)) {
+      if (tensor_of(load) == x && position_of(load) != flatten(join(compute->axes), step.shape()))
+        refuse_opaque(spec.format);
+    }
+  }
+}
+
 Tensor to_layout(const Tensor& x, const TensorSpec& spec) {
   return stands_for_plain(spec) ? block(x, spec.origin_format, spec.format) : x;
 }
@@ -137,6 +165,7 @@ Tensor to_layout(const Tensor& x, const TensorSpec& spec) {
 std::string letters_of(const TensorSpec* spec, const std::string& fallback) {
   if (spec == nullptr) return fallback;
   const std::string& format = is_blocked(spec->format) ? spec->origin_format : spec->format;
+  refuse_opaque(format);
   return has_letters(format) ? format : is_blocked(spec->format) ? "NCHW" : fallback;
 }
 

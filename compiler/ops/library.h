@@ -168,6 +168,9 @@ Tensors iterate(const Dim& trips, const Tensors& state, const LoopBody& body,
 /// Any other tensor stays as it is.
 Tensor from_layout(const Tensor& x, const TensorSpec& spec);
 Tensor to_layout(const Tensor& x, const TensorSpec& spec);
+/// Throws an Error if `x` stands for another tensor in a layout that kpack cannot undo, unless
+/// `result` uses it only element by element.
+void check_layout(const Tensor& x, const TensorSpec& spec, const Tensor& result);
 /// The axis letters of an Ascend op's 4-D input: its own if it has some, else `fallback`.
 std::string letters_of(const TensorSpec* spec, const std::string& fallback);
 
