@@ -32,8 +32,10 @@ endforeach
 packer = static_library(
   'kpack-packer',
   'ascend/atc.cpp',
+  'ascend/bishengir.cpp',
   'ascend/tbe_import.cpp',
   'ascend/tbe_metadata.cpp',
+  'ascend/vendor_tool.cpp',
   'constant_pool.cpp',
   'depfile.cpp',
   'flat_image.cpp',

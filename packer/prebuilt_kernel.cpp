@@ -10,14 +10,21 @@ schema::Size fixed(int64_t count) { return {count, -1, -1}; }
 
 }  // namespace
 
-void PrebuiltKernel::describe(schema::KernelT& record, PackWriter& pack) const {
+void PrebuiltKernel::describe(schema::KernelT& record) const {
   record.kind = kind;
   record.block_dim = std::make_unique<schema::Size>(fixed(block_dim));
   record.cleans = cleans;
-  if (kind != schema::KernelKind::tbe) return;
+}
+
+void PrebuiltKernel::add_binary(PackWriter& pack) {
   const Bytes bytes = bytes_of(binary);
+  tbe.segment = pack.add_segment(schema::SegmentKind::vendor, {bytes.begin(), bytes.end()});
+}
+
+void PrebuiltKernel::place(schema::KernelT& record, schema::VariantT& variant) const {
   record.tbe = std::make_unique<schema::TbeKernelT>(tbe);
-  record.tbe->segment = pack.add_segment(schema::SegmentKind::vendor, {bytes.begin(), bytes.end()});
+  if (tbe.takes_overflow_status || !tbe.scalars.empty())
+    variant.features |= KPACK_FEATURE_TBE_LAST_ARGUMENTS;
 }
 
 void add_kernel_entry(PackWriter& pack, const std::string& name, const Platform& platform,
@@ -28,7 +35,12 @@ void add_kernel_entry(PackWriter& pack, const std::string& name, const Platform&
     throw Error("{}: the kernel is not of a kind that {} runs", name, platform.name);
   auto variant = std::make_unique<schema::VariantT>();
   auto& record = *variant->kernels.emplace_back(std::make_unique<schema::KernelT>());
-  kernel.describe(record, pack);
+  kernel.describe(record);
+  if (kernel.kind == schema::KernelKind::tbe) {
+    PrebuiltKernel stored = kernel;
+    stored.add_binary(pack);
+    stored.place(record, *variant);
+  }
   record.name = name;
   record.input_count = static_cast<uint32_t>(input_sizes.size());
   record.output_count = static_cast<uint32_t>(output_sizes.size());

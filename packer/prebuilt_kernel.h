@@ -5,19 +5,25 @@
 
 namespace kpack {
 
-/// A kernel that kpack did not generate: a CPU object, a TBE binary, or a place for the
-/// application's own code.
+/// A kernel whose machine code kpack does not make itself: a CPU object, a TBE binary, or a place
+/// for the application's own code.
 struct PrebuiltKernel {
   schema::KernelKind kind = schema::KernelKind::cpu;
   std::string binary;
   std::string symbol;  ///< In a CPU object.
+  std::string source;  ///< The MLIR of a TBE kernel whose binary is yet to be made.
   uint32_t block_dim = 1;
   std::vector<int64_t> workspace_sizes;
   std::vector<schema::Clean> cleans;
   schema::TbeKernelT tbe;
 
-  /// Fills in what the index says of it. A TBE binary joins the pack's segments.
-  void describe(schema::KernelT& record, PackWriter& pack) const;
+  /// Fills in what the index says of a kernel of any kind.
+  void describe(schema::KernelT& record) const;
+
+  // For a TBE kernel, in this order: its binary joins the pack's segments, and its record gains
+  // how to launch it.
+  void add_binary(PackWriter& pack);
+  void place(schema::KernelT& record, schema::VariantT& variant) const;
 };
 
 /// Where a kernel can run: a CPU, or an Ascend SoC if `soc` is set.

@@ -142,8 +142,8 @@ void add_options(CLI::App& command, Arguments& arguments) {
   repeatable("--dtype", arguments.dtypes, "T=DTYPE", "Bind a type parameter of a .kop op");
   repeatable("--attr", arguments.attributes, "NAME=VALUE", "Set an attribute of a .kop op");
   repeatable("--external", request.externals, "OP", "Leave an op to the application");
-  command.add_flag("--allow-fallback", request.allows_fallback,
-                   "For an Ascend target, run ops with no TBE kernel on the CPU");
+  command.add_flag("--allow-fallback", request.options.passes.allows_fallback,
+                   "For an Ascend target, run on the CPU what the device cannot");
   command.add_flag("--carry-state", request.carries_state,
                    "Make a TFLite model's variables inputs and outputs");
   command.add_flag("--no-winograd", request.options.passes.avoids_winograd,

@@ -20,7 +20,8 @@ const std::map<std::string, Listing> listings = {{"graph", {"spread_operands"}},
                                                  {"schedule", {"schedule_kernels"}},
                                                  {"ir", {}},
                                                  {"llvm", {"", CodeForm::llvm_ir}},
-                                                 {"asm", {"", CodeForm::assembly}}};
+                                                 {"asm", {"", CodeForm::assembly}},
+                                                 {"mlir", {"", CodeForm::mlir}}};
 
 bool has_only(const std::string& text, std::string_view marks) {
   return std::ranges::all_of(
@@ -70,7 +71,7 @@ void Outputs::add_options(CLI::App& command) {
   add("-o,--output", output_, "FILE", "The file to write")->required();
   add("--emit", form_, "FORM",
       "Write the pack, a linkable object, or a stage of the compiler as text")
-      ->check(CLI::IsMember({"pack", "object", "graph", "schedule", "ir", "llvm", "asm"}));
+      ->check(CLI::IsMember({"pack", "object", "graph", "schedule", "ir", "llvm", "asm", "mlir"}));
   const std::vector<std::string_view> passes = printable_passes();
   add("--after", after_, "PASS", "With --emit graph, write what this pass leaves")
       ->check(CLI::IsMember(std::vector<std::string>(passes.begin(), passes.end())));

@@ -12,7 +12,7 @@ void add_targets(CLI::App& program) {
     for (const Target& target : all_targets())
       fmt::print("{:18} {}\n", target.name, target.summary);
     fmt::print("{:18} {}\n", "ascend:SOC",
-               "TBE binaries for an Ascend SoC, such as ascend:Ascend310");
+               "AI Core kernels for an Ascend chip, such as ascend:Ascend910B1");
   });
 }
 

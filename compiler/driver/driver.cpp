@@ -69,14 +69,14 @@ Sources read_sources(const Request& request, FileLog& files) {
 
 /// The IR is made, used and destroyed on the deep stack, since freeing it recurses too.
 template <typename Product, typename Make>
-Compiled<Product> serve(const Request& request, const Make& make) {
+Compiled<Product> serve(const Request& request, std::vector<Target> targets, const Make& make) {
   Compiled<Product> result;
+  result.targets = std::move(targets);
   run_on_threads(1, stack_bytes, [&] {
-    result.targets = find_targets(request.targets);
     const Sources sources = read_sources(request, result.files_read);
     const auto lower = [&](const std::vector<Model>& models, const Target& target) {
-      const Placement placement{request.externals, target.soc, request.allows_fallback,
-                                &sources.library};
+      const Placement placement{request.externals, target.accelerator.get(),
+                                request.options.passes.allows_fallback, &sources.library};
       return lower_models(models, sources.overrides, placement, &result.files_read);
     };
     const StoredShapes shapes(sources.models, request, lower);
@@ -90,14 +90,17 @@ Compiled<Product> serve(const Request& request, const Make& make) {
 
 Compiled<PackWriter> compile(const Request& request) {
   return serve<PackWriter>(
-      request, [&](const auto& targets, const EntrySource& entries, const EntrySource& resizable) {
+      request, find_targets(request),
+      [&](const auto& targets, const EntrySource& entries, const EntrySource& resizable) {
         return write_pack(entries, targets, request.options, resizable);
       });
 }
 
 Compiled<std::string> list(const Request& request, const Listing& listing) {
+  const bool is_mlir = listing.code == CodeForm::mlir;
   return serve<std::string>(
-      request, [&](const auto& targets, const EntrySource& entries, const EntrySource&) {
+      request, is_mlir ? find_mlir_target(request) : find_targets(request),
+      [&](const auto& targets, const EntrySource& entries, const EntrySource&) {
         return write_listing(entries, targets, request.options, listing);
       });
 }

@@ -1,6 +1,7 @@
 #include "compiler/driver/find_targets.h"
 
-#include "compiler/driver/request.h"
+#include "compiler/targets/ascend.h"
+#include "packer/ascend/bishengir.h"
 
 namespace kpack {
 namespace {
@@ -15,9 +16,11 @@ std::optional<Target> find_ascend_target(const std::string& name, const std::str
   std::optional<Target> target = find_target(host);
   if (!target || soc.empty() || !std::ranges::all_of(soc, is_allowed)) return std::nullopt;
   target->name = name;
-  target->soc = soc;
+  target->accelerator = std::make_shared<const Accelerator>(ascend_chip(soc));
   return target;
 }
+
+bool has_ai_core(const Target& target) { return target.accelerator && target.accelerator->core; }
 
 }  // namespace
 
@@ -37,6 +40,33 @@ std::vector<Target> find_targets(const std::vector<std::string>& names) {
     if (std::ranges::count(targets, target->name, &Target::name) == 0) targets.push_back(*target);
   }
   return targets;
+}
+
+std::vector<Target> find_targets(const Request& request) {
+  std::vector<Target> targets = find_targets(request.targets);
+  for (Target& target : targets) {
+    if (!request.options.passes.allows_fallback || !has_ai_core(target)) continue;
+    try {
+      const Bishengir installed(target.accelerator->core.value().last_tool);
+    } catch (const Error& missing) {
+      target.accelerator =
+          std::make_shared<const Accelerator>(Accelerator{target.accelerator->platform, {}});
+      if (request.on_note)
+        request.on_note(
+            fmt::format("ops with no TBE binary will run on the CPU, since {}", missing.what()));
+    }
+  }
+  return targets;
+}
+
+std::vector<Target> find_mlir_target(const Request& request) {
+  std::vector<Target> targets = find_targets(request.targets);
+  std::erase_if(targets, std::not_fn(has_ai_core));
+  if (targets.size() == 1) return targets;
+  throw BadRequest(
+      "--emit mlir needs one target that kpack makes AI Core code for, such as --target "
+      "ascend:Ascend910B1, but there are {}",
+      targets.size());
 }
 
 }  // namespace kpack

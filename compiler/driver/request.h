@@ -18,7 +18,6 @@ struct Request {
   std::map<std::string, std::filesystem::path> constants;
   std::set<std::string> externals;
   std::vector<std::string> kept_tensors;
-  bool allows_fallback = false;
   bool carries_state = false;
 
   // Only for .kop files that are compiled alone.

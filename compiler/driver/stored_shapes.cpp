@@ -9,7 +9,7 @@
 namespace kpack {
 namespace {
 
-bool is_host(const Target& target) { return !target.has_little_memory && target.soc.empty(); }
+bool is_host(const Target& target) { return !target.has_little_memory && !target.accelerator; }
 
 bool is_named(const Request& request, const Model& model, const TensorSpec& tensor,
               const DimSpec& dim) {

@@ -15,14 +15,10 @@ UnlinkedVariant compile_entry(const Entry& entry, const BuildOptions& options, c
   return std::move(compilation.variant);
 }
 
-schema::VariantT place_code(UnlinkedVariant variant, uint32_t segment,
-                            const std::vector<CodePool::Function>& functions) {
-  variant.record.code_segment = segment;
-  for (const auto& [kernel, function] : variant.functions) {
-    variant.record.kernels[kernel]->code_offset = functions[function].offset;
-    variant.record.stack_bytes =
-        std::max(variant.record.stack_bytes, functions[function].stack_bytes);
-  }
+schema::VariantT place_code(UnlinkedVariant variant, Backends& code) {
+  for (const Backend* backend : code.all()) backend->describe(variant.record);
+  for (const auto& [kernel, function] : variant.functions)
+    function.first->place(function.second, *variant.record.kernels[kernel], variant.record);
   return std::move(variant.record);
 }
 
@@ -47,12 +43,11 @@ std::vector<UnlinkedVariant> compile_variants(const Entry& entry,
 }
 
 /// A session may move from one of these variants to the other, so each states the stack of both.
-void add_variants(schema::EntryT& record, std::vector<UnlinkedVariant> variants, uint32_t segment,
-                  const std::vector<CodePool::Function>& functions) {
+void add_variants(schema::EntryT& record, std::vector<UnlinkedVariant> variants, Backends& code) {
   uint32_t stack_bytes = 0;
   for (UnlinkedVariant& variant : variants) {
     record.variants.push_back(
-        std::make_unique<schema::VariantT>(place_code(std::move(variant), segment, functions)));
+        std::make_unique<schema::VariantT>(place_code(std::move(variant), code)));
     stack_bytes = std::max(stack_bytes, record.variants.back()->stack_bytes);
   }
   for (const auto& added : std::span(record.variants).last(variants.size()))
@@ -77,7 +72,7 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
   ConstantPool constants;
   std::vector<schema::EntryT> records;
   for (const Target& target : targets) {
-    CodePool code(target);
+    Backends code(target);
     const std::vector<Entry> entries = source(target);
     const std::vector<Entry> twins = resizable ? resizable(target) : std::vector<Entry>();
     records.resize(entries.size());
@@ -87,12 +82,11 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
       record.name = entry.name;
       record.metadata = properties_of(entry);
       if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
-      variants.push_back(compile_variants(entry, twins, options, {code, constants, pack}));
+      variants.push_back(compile_variants(entry, twins, options, {code, constants}));
     }
-    CodePool::Linked linked = code.link(options.jobs, options.on_progress);
-    const uint32_t segment = pack.add_segment(schema::SegmentKind::code, std::move(linked.image));
+    for (Backend* backend : code.all()) backend->build(pack, options.jobs, options.on_progress);
     for (size_t i = 0; i < variants.size(); ++i)
-      add_variants(records[i], std::move(variants[i]), segment, linked.functions);
+      add_variants(records[i], std::move(variants[i]), code);
   }
   const uint32_t segment = pack.add_segment(schema::SegmentKind::constants, constants.take());
   for (schema::EntryT& record : records) {
@@ -106,22 +100,22 @@ std::string write_listing(const EntrySource& source, const std::vector<Target>& 
                           const BuildOptions& options, const Listing& listing) {
   std::string text;
   for (const Target& target : targets) {
-    CodePool code(target);
+    Backends code(target);
     ConstantPool constants;
-    PackWriter pack;
-    std::map<uint32_t, std::string> titles;
+    std::map<const Backend*, Backend::Titles> titles;
     for (const Entry& entry : source(target)) {
       if (!listing.after_pass.empty()) {
-        Compilation compilation = start(entry, options, {code, constants, pack});
+        Compilation compilation = start(entry, options, {code, constants});
         text += fmt::format("# {} for {}, after {}\n{}\n", on_one_line(entry.name), target.name,
                             listing.after_pass, print_after(listing.after_pass, compilation));
         continue;
       }
-      const UnlinkedVariant variant = compile_entry(entry, options, {code, constants, pack});
+      const UnlinkedVariant variant = compile_entry(entry, options, {code, constants});
       for (const auto& [kernel, function] : variant.functions)
-        titles.try_emplace(function, entry.name + ": " + variant.record.kernels[kernel]->name);
+        titles[function.first].try_emplace(
+            function.second, entry.name + ": " + variant.record.kernels[kernel]->name);
     }
-    for (const auto& [number, title] : titles) text += code.list(number, title, listing.code);
+    for (const Backend* backend : code.all()) text += backend->list(titles[backend], listing.code);
   }
   return text;
 }

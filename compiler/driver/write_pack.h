@@ -7,7 +7,7 @@ namespace kpack {
 struct BuildOptions {
   PassOptions passes;
   unsigned jobs = 0;  ///< 0 for one per core. It never changes the result.
-  CodePool::Progress on_progress;
+  Backend::Progress on_progress;
 };
 
 /// The same entries for each target, though which ops are foreign may differ.

@@ -7,6 +7,8 @@
 
 namespace kpack {
 
+struct Accelerator;
+
 /// What the user says about inputs on the command line.
 struct InputOverrides {
   std::map<std::string, DimSpec> dims;
@@ -16,10 +18,10 @@ struct InputOverrides {
 
 /// Where ops come from, if not from the built-in table.
 struct Placement {
-  std::set<std::string> externals;        ///< Op types that the application implements.
-  std::string soc;                        ///< If set, ops go to TBE kernels for this SoC.
-  bool allows_fallback = false;           ///< An op that has none may run on the CPU.
-  const kop::Library* library = nullptr;  ///< The user's own definitions.
+  std::set<std::string> externals;           ///< Op types that the application implements.
+  const Accelerator* accelerator = nullptr;  ///< If set, ops go to kernels for this device.
+  bool allows_fallback = false;              ///< An op that has none may run on the CPU.
+  const kop::Library* library = nullptr;     ///< The user's own definitions.
 };
 
 /// Turns each model into tensor expressions, by the definitions of its ops. One Error reports

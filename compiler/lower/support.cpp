@@ -106,8 +106,12 @@ void check_support(const std::vector<Model>& models, const Placement& placement)
   Survey survey(placement);
   for (const Model& model : models) survey.visit(model.graph, model.source);
   if (survey.lines.empty()) return;
-  throw Error("{}\n  `kpack ops` lists the supported ops, and a .kop file can define others",
-              fmt::join(survey.lines, "\n"));
+  throw Error("{}\n  `kpack ops` lists the supported ops, and a .kop file can define others{}",
+              fmt::join(survey.lines, "\n"),
+              placement.accelerator == nullptr
+                  ? ""
+                  : "\n  an op of a JSON file may also name a kernel with the \"tbe\" key, or be "
+                    "left to atc, if that is on the PATH");
 }
 
 }  // namespace kpack

@@ -1,4 +1,8 @@
 compiler_sources += files(
+  'ai_core/launches.cpp',
+  'ai_core/merge_rows.cpp',
+  'ai_core/use_ai_core.cpp',
+  'ai_core/use_cube.cpp',
   'analysis/accesses.cpp',
   'analysis/borders.cpp',
   'analysis/choose_lanes.cpp',

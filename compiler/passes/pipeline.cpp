@@ -3,6 +3,7 @@
 #include "compiler/ir/print.h"
 #include "compiler/ir/rewrite.h"
 #include "compiler/ir/verify.h"
+#include "compiler/passes/ai_core/use_ai_core.h"
 #include "compiler/passes/graph/choose_layouts.h"
 #include "compiler/passes/graph/fold_constants.h"
 #include "compiler/passes/graph/fold_scales.h"
@@ -45,6 +46,7 @@ auto on_graphs(Graph (*pass)(Graph, Extra...)) {
 }
 
 bool keeps_branches(const State& s) { return s.options.streams > 1; }
+bool has_ai_core(const State& s) { return s.target.accelerator && s.target.accelerator->core; }
 bool has_memory_to_spare(const State& s) { return !s.target.has_little_memory; }
 
 const std::vector<Pass>& passes() {
@@ -55,7 +57,11 @@ const std::vector<Pass>& passes() {
     {"widen_halves", graph, on_graphs(widen_halves)},
     {"narrow_products", graph, on_graphs(narrow_products)},
     {"use_winograd", graph, on_graphs(use_winograd),
-        [](const State& s) { return has_memory_to_spare(s) && !s.options.avoids_winograd; }},
+        [](const State& s) {
+          return has_memory_to_spare(s) && !s.options.avoids_winograd && !has_ai_core(s); }},
+    {"use_ai_core", graph, [](State& s) {
+        s.entry.graph = use_ai_core(std::move(s.entry.graph), *s.target.accelerator,
+                                    s.options.allows_fallback, keeps_branches(s)); }, has_ai_core},
     {"fold_constants", graph, on_graphs(fold_constants)},
     {"fuse", graph, [](State& s) {
         const auto each = [&](Graph g) { return fuse(std::move(g), keeps_branches(s)); };
@@ -77,7 +83,7 @@ const std::vector<Pass>& passes() {
     {"order_tasks", plan, [](State& s) { s.plan = order_tasks(s.entry.graph, s.target); }},
     {"overwrite_operands", plan, [](State& s) { s.plan = overwrite_operands(std::move(s.plan)); }},
     {"inline_loops", plan, [](State& s) { s.plan = inline_loops(std::move(s.plan), s.target); },
-        [](const State& s) { return !s.target.wants_small_code && s.target.soc.empty(); }},
+        [](const State& s) { return !s.target.wants_small_code && !s.target.accelerator; }},
     {"assign_streams", plan,
         [](State& s) { s.plan = assign_streams(std::move(s.plan), s.options.streams); }},
     {"describe_variant", variant, [](State& s) {

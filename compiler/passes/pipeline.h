@@ -8,6 +8,7 @@ namespace kpack {
 struct PassOptions {
   size_t streams = 1;
   bool avoids_winograd = false;
+  bool allows_fallback = false;  ///< What an accelerator cannot run may run on its host.
   std::optional<int64_t> max_arena;
 };
 

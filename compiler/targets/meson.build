@@ -1,5 +1,6 @@
 compiler_sources += files(
   'arm.cpp',
+  'ascend.cpp',
   'riscv.cpp',
   'target.cpp',
   'x86.cpp',

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "compiler/ir/dtype.h"
 
 namespace kpack {
+
+struct Accelerator;
 
 inline constexpr int cache_line = 64;
 
@@ -36,8 +39,9 @@ struct Target {
   // What the pack records, and the runtime matches against the processor.
   kpack_architecture architecture = KPACK_X86_64;
   uint64_t features = 0;
-  /// An Ascend SoC. All the rest then describes its host, for ops that fall back to the CPU.
-  std::string soc;
+  /// A device that runs the kernels and holds the tensors. All the rest then describes its host,
+  /// for ops that fall back to the CPU.
+  std::shared_ptr<const Accelerator> accelerator;
 
   // What LLVM is told.
   std::string triple;

@@ -1,38 +1,26 @@
 #include "packer/ascend/atc.h"
 
-#include <llvm/Support/Program.h>
-
+#include "packer/ascend/vendor_tool.h"
 #include "packer/support/error.h"
 
 namespace kpack {
 
-std::optional<std::string> find_atc() {
-  const llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName("atc");
-  return path ? std::optional(*path) : std::nullopt;
-}
+std::optional<std::string> find_atc() { return find_tool("atc"); }
 
 std::filesystem::path run_atc(const std::string& atc, const std::string& op, const std::string& soc,
                               const ScratchFolder& folder) {
   namespace fs = std::filesystem;
   const std::string debug = folder.path("debug");
-  const std::string log = folder.write("log", "");
   fs::create_directory(debug);
-  const std::string arguments[] = {
+  const std::vector<std::string> arguments = {
       atc,
       "--singleop=" + folder.write("op.json", '[' + op + ']'),
       "--soc_version=" + soc,
       "--output=" + folder.path("models"),
+      "--precision_mode=must_keep_origin_dtype",  // By default it computes in float16.
       "--op_debug_level=3",  // Keeps the binary and its metadata, with no debug code.
       "--debug_dir=" + debug};
-  const std::optional<llvm::StringRef> redirects[] = {"", log, log};
-  std::string problem;
-  if (const int status = llvm::sys::ExecuteAndWait(
-          atc, std::vector<llvm::StringRef>(std::begin(arguments), std::end(arguments)),
-          std::nullopt, redirects, 0, 0, &problem);
-      status != 0) {
-    throw Error("atc failed with status {}\n{}{}", status, problem,
-                llvm::StringRef(read_file(log)).take_back(2000).rtrim().str());
-  }
+  run_tool(arguments, folder);
 
   // How deep it puts them differs between releases, and it leaves other files too.
   std::vector<fs::path> kernels;

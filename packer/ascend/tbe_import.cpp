@@ -28,7 +28,8 @@ fs::path find_binary(const fs::path& metadata_path, const TbeMetadata& metadata)
 }
 
 /// Gives the sizes of argument block that the binary records, in slots; none in the old generation.
-std::set<size_t> check_binary(const std::string& binary, const TbeMetadata& metadata) {
+std::set<size_t> check_binary(const std::string& binary, const TbeMetadata& metadata,
+                              const TbePlatform& platform) {
   const std::string digest =
       llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(binary)), true);
   if (digest != metadata.sha256)
@@ -37,6 +38,13 @@ std::set<size_t> check_binary(const std::string& binary, const TbeMetadata& meta
   if (elf->getEMachine() != ascend_machine || !elf->is64Bit() || !elf->isLittleEndian()) {
     throw Error("its ELF machine is {:#x}, expected Ascend's {:#x}, 64-bit and little-endian",
                 elf->getEMachine(), ascend_machine);
+  }
+  if (const auto other = platform.foreign_elf_flags.find(elf->getPlatformFlags());
+      other != platform.foreign_elf_flags.end()) {
+    throw Error(
+        "its ELF flags, {:#x}, show that it is built for {}, but the target is {}\n  name a kernel "
+        "that is built for that chip",
+        other->first, other->second, platform.soc);
   }
 
   std::set<std::string> defined;
@@ -69,8 +77,12 @@ std::set<size_t> check_binary(const std::string& binary, const TbeMetadata& meta
 
 class Importer {
  public:
-  Importer(const TbeMetadata& metadata, const TbeUse& use, PrebuiltKernel& kernel)
-      : metadata_(metadata), use_(use), kernel_(kernel) {
+  Importer(const TbeMetadata& metadata, const TbeUse& use, const std::set<size_t>& recorded,
+           PrebuiltKernel& kernel)
+      : metadata_(metadata), use_(use), recorded_(recorded), kernel_(kernel) {
+    kernel.tbe.synchronises = metadata.synchronises && use.platform.has_sync_address;
+    kernel.tbe.takes_overflow_status =
+        metadata.shares_workspace && use.platform.has_overflow_status;
     for (uint32_t i = 0; i < use.inputs.size(); ++i) {
       if (!use.inputs[i] && metadata.keeps_absent_inputs) kernel.tbe.null_slots.push_back(i);
     }
@@ -79,7 +91,9 @@ class Importer {
   }
 
   void settle_tiling(FileLog& files) {
-    const bool is_dynamic = metadata_.block_dim < 0 || metadata_.tiling_capacity > 0 ||
+    const uint32_t capacity = has_tiling_built_in() ? 0 : metadata_.tiling_capacity;
+    kernel_.tbe.tiling_capacity = capacity;
+    const bool is_dynamic = metadata_.block_dim < 0 || capacity > 0 ||
                             metadata_.functions.size() > 1 ||
                             std::ranges::count(metadata_.workspace_sizes, -1) > 0;
     if (is_dynamic && !use_.tiling && !use_.tiled_at_run_time) {
@@ -104,9 +118,9 @@ class Importer {
     }
 
     kernel_.tbe.tiled_at_run_time = use_.tiled_at_run_time;
-    kernel_.tbe.tiling_capacity = metadata_.tiling_capacity;
     if (!tiling.data.empty()) {
       const std::string data = read_file(files.emplace_back(tiling.data));
+      if (has_tiling_built_in()) throw Error("the kernel is static, and takes no tiling data");
       if (data.size() > metadata_.tiling_capacity)
         throw Error("the tiling data has {} bytes, but opParaSize is {}", data.size(),
                     metadata_.tiling_capacity);
@@ -115,18 +129,23 @@ class Importer {
     choose_function(tiling.key);
   }
 
-  void check_argument_count(const std::set<size_t>& recorded) {
-    const size_t tensors = input_slots_ + use_.output_count + kernel_.workspace_sizes.size();
-    const size_t leading = metadata_.synchronises ? 1 : 0;
-    // The new generation has a slot for tiling even in a kernel that needs none.
-    if (recorded.contains(leading + tensors + 1) && metadata_.parameters.size() <= tensors)
+  void check_argument_count() {
+    const size_t tensors = tensor_slots();
+    if (metadata_.generated) {
+      if (metadata_.parameters.size() == tensors) return;
+      throw Error("the kernel takes {} tensors, but the op gives {}", metadata_.parameters.size(),
+                  tensors);
+    }
+    // The new generation may have a slot for tiling even in a kernel that needs none.
+    if (recorded_.contains(slots_without_tiling() + 1) && metadata_.parameters.size() <= tensors)
       kernel_.tbe.tiling_capacity = std::max(kernel_.tbe.tiling_capacity, 8U);
-    const size_t slots = leading + tensors + (kernel_.tbe.tiling_capacity > 0 ? 1 : 0);
-    if (recorded.empty() ? metadata_.parameters.size() <= slots : recorded.contains(slots)) return;
+    const size_t slots = slots_without_tiling() + (kernel_.tbe.tiling_capacity > 0 ? 1 : 0);
+    if (recorded_.empty() ? metadata_.parameters.size() <= slots : recorded_.contains(slots))
+      return;
     throw Error(
         "the kernel takes {} arguments, but the op gives {}: {} inputs, {} outputs, {} workspaces "
-        "and {} for tiling and synchronisation",
-        recorded.empty() ? metadata_.parameters.size() : *recorded.begin(), slots, input_slots_,
+        "and {} for tiling, synchronisation and overflow",
+        recorded_.empty() ? metadata_.parameters.size() : *recorded_.begin(), slots, input_slots_,
         use_.output_count, kernel_.workspace_sizes.size(), slots - tensors);
   }
 
@@ -149,8 +168,34 @@ class Importer {
     }
   }
 
+  void add_generated_arguments(const TbeMetadata::Generated& generated) {
+    if (!kernel_.tbe.null_slots.empty()) throw Error("a generated kernel has no optional input");
+    kernel_.tbe.synchronises = generated.takes_sync_address;
+    for (uint32_t i = 0; i < generated.leading_nulls; ++i) kernel_.tbe.null_slots.push_back(i);
+    kernel_.tbe.scalars = generated.scalars;
+  }
+
  private:
   using Cleans = std::map<size_t, uint32_t>;
+
+  size_t tensor_slots() const {
+    return input_slots_ + use_.output_count + metadata_.workspace_sizes.size();
+  }
+
+  size_t slots_without_tiling() const {
+    return tensor_slots() + (kernel_.tbe.synchronises ? 1 : 0) +
+           (kernel_.tbe.takes_overflow_status ? 1 : 0);
+  }
+
+  /// A static Ascend C kernel states the size of its tiling, but takes no argument for it. An op
+  /// with one tensor too many would fill the recorded slots as well, so "parameters" must agree.
+  bool has_tiling_built_in() const {
+    if (metadata_.block_dim < 0) return false;
+    if (recorded_.empty()) return metadata_.is_static;
+    const bool has_too_many =
+        metadata_.has_new_parameters && metadata_.parameters.size() + 1 == tensor_slots();
+    return recorded_.contains(slots_without_tiling()) && (metadata_.is_static || !has_too_many);
+  }
 
   void choose_function(std::optional<uint64_t> key) {
     schema::TbeKernelT& tbe = kernel_.tbe;
@@ -191,6 +236,7 @@ class Importer {
 
   const TbeMetadata& metadata_;
   const TbeUse& use_;
+  const std::set<size_t>& recorded_;
   PrebuiltKernel& kernel_;
   size_t input_slots_ = 0;
 };
@@ -205,16 +251,17 @@ PrebuiltKernel import_tbe(const fs::path& metadata_path, const TbeUse& use, File
     const TbeMetadata metadata = parse_tbe_metadata(kernel.tbe.metadata);
     const fs::path path = files.emplace_back(find_binary(metadata_path, metadata));
     kernel.binary = read_file(path);
-    const std::set<size_t> slot_counts =
-        within(path.filename().string(), [&] { return check_binary(kernel.binary, metadata); });
+    const std::set<size_t> slot_counts = within(path.filename().string(), [&] {
+      return check_binary(kernel.binary, metadata, use.platform);
+    });
     kernel.tbe.sha256 = metadata.sha256;
     kernel.tbe.magic = metadata.magic;
     kernel.tbe.file_name = metadata.file_name + metadata.suffix;
-    kernel.tbe.synchronises = metadata.synchronises;
-    Importer importer(metadata, use, kernel);
+    Importer importer(metadata, use, slot_counts, kernel);
     importer.settle_tiling(files);
-    importer.check_argument_count(slot_counts);
+    importer.check_argument_count();
     importer.find_cleans();
+    if (metadata.generated) importer.add_generated_arguments(*metadata.generated);
   });
   return kernel;
 }

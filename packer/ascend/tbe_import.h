@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "packer/ascend/tbe_platform.h"
 #include "packer/prebuilt_kernel.h"
 
 namespace kpack {
@@ -24,6 +25,7 @@ struct TbeUse {
   std::optional<Tiling> tiling;
   bool tiled_at_run_time = false;
   Order parameter_order = Order::unknown;
+  TbePlatform platform;
 };
 
 /// Reads a kernel's metadata and binary, and checks them against each other and against `use`.

@@ -3,6 +3,7 @@
 #include <llvm/ADT/APFloat.h>
 #include <llvm/ADT/StringExtras.h>
 
+#include <algorithm>
 #include <map>
 
 #include "packer/support/json_reader.h"
@@ -75,6 +76,45 @@ TbeMetadata::Function read_function(const Json& item) {
   return function;
 }
 
+TbeMetadata::Tensor read_tensor(const Json& item) {
+  if (item.is_null()) return {};
+  TbeMetadata::Tensor tensor{json_field<std::string>(item, "dtype", ""), std::nullopt};
+  const auto shape = json_field<std::vector<int64_t>>(item, "shape", {-1});
+  if (std::ranges::all_of(shape, [](int64_t dim) { return dim >= 0; })) tensor.shape = shape;
+  return tensor;
+}
+
+/// An absent tensor is a null or is left out, and a list stands for a group of any length. Only the
+/// first of a group has a known place among the op's tensors, and nothing after it has.
+std::vector<TbeMetadata::Tensor> read_tensors(const Json& support, const std::string& key) {
+  std::vector<TbeMetadata::Tensor> tensors;
+  if (!support.contains(key)) return tensors;
+  for (const Json& item : json_list(support, key)) {
+    if (item.is_array()) {
+      if (!item.empty()) tensors.push_back(read_tensor(item[0]));
+      break;
+    }
+    const int64_t next = std::ssize(tensors);
+    tensors.resize(std::max(next, ranged(item, "index", next, 0, UINT16_MAX)));
+    tensors.push_back(read_tensor(item));
+    if (json_field<std::string>(item, "paramType", "") == "dynamic") break;
+  }
+  return tensors;
+}
+
+void read_support(const Json& support, TbeMetadata& metadata) {
+  metadata.is_static = json_field<std::string>(support, "opMode", "") == "static";
+  metadata.inputs = read_tensors(support, "inputs");
+  metadata.outputs = read_tensors(support, "outputs");
+}
+
+TbeMetadata::Generated read_generated(const Json& arguments) {
+  const auto scalars = json_field<std::vector<int64_t>>(arguments, "scalars");
+  return {json_field<bool>(arguments, "syncAddress"),
+          static_cast<uint32_t>(ranged(arguments, "leadingNulls", 0, 0, UINT8_MAX)),
+          {scalars.begin(), scalars.end()}};
+}
+
 }  // namespace
 
 TbeMetadata parse_tbe_metadata(const std::string& text) {
@@ -93,6 +133,10 @@ TbeMetadata parse_tbe_metadata(const std::string& text) {
                           json_field<int64_t>(json, "modeInArgsFirstField", 0) == 1;
   metadata.keeps_absent_inputs =
       json_field<std::string>(json, "optionalInputMode", "") == "gen_placeholder";
+  metadata.shares_workspace = json.contains("globalworkspace_spec_workspace");
+  if (json.contains("supportInfo"))
+    within("supportInfo", [&] { read_support(json["supportInfo"], metadata); });
+  if (json.contains("kpackArguments")) metadata.generated = read_generated(json["kpackArguments"]);
   if (json.contains("workspace"))
     metadata.workspace_sizes =
         within("workspace", [&] { return read_workspaces(json["workspace"]); });

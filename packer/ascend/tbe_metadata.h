@@ -14,6 +14,19 @@ struct TbeMetadata {
     uint64_t key;
   };
 
+  /// What "supportInfo" says of one of the op's tensors. An empty dtype allows any.
+  struct Tensor {
+    std::string dtype;
+    std::optional<std::vector<int64_t>> shape;  ///< Present if the kernel serves only this one.
+  };
+
+  /// What the key "kpackArguments" says, of a kernel that kpack generated.
+  struct Generated {
+    bool takes_sync_address = false;
+    uint32_t leading_nulls = 0;
+    std::vector<uint32_t> scalars;
+  };
+
   std::string file_name;
   std::string suffix;
   std::string kernel_name;
@@ -30,6 +43,11 @@ struct TbeMetadata {
 
   bool synchronises = false;
   bool keeps_absent_inputs = false;
+  bool shares_workspace = false;  ///< It has "globalworkspace_spec_workspace".
+  bool is_static = false;         ///< "supportInfo" says that it is for fixed shapes.
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::optional<Generated> generated;
 };
 
 TbeMetadata parse_tbe_metadata(const std::string& text);

@@ -43,7 +43,7 @@ def tbe_kernel(folder):
     tiling = {"key": 20, "block_dim": 8, "workspace_sizes": [40], "data": "t.bin"}
     op = single_op("Tiled", [X], [X]) | {"tbe": write_mix_kernel(folder, 8), "tiling": tiling}
     (folder / "ops.json").write_text(json.dumps([op]))
-    return [folder / "ops.json", "--target=ascend:Ascend310"]
+    return [folder / "ops.json", "--target=ascend:Ascend910B1"]
 
 
 def is_stale(folder, *flags):

@@ -4,25 +4,37 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import ROOT, Pack, assert_close, model, node, sample
+from harness import BUILD, ROOT, Pack, assert_close, model, node, sample, single_op
 from onnx import helper
+from tbe_fixtures import write_kernel, write_mix_kernel
 
 RELEASE = "064037f"
+INCLUDES = ["-I.", "-Ischema", "-Iruntime/include"]
 
 
 @pytest.fixture(scope="module")
-def run_pack(tmp_path_factory):
-    """That release's C sample, built from the repository's history."""
+def release(tmp_path_factory):
+    """That release's sources, from the repository's history, with its C API compiled."""
     folder = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", RELEASE, "runtime", "schema", "samples/run_pack.c"]
+    command = ["git", "archive", RELEASE, "runtime", "schema", "samples"]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode != 0:
         pytest.skip("this checkout has no history")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     sources = [*folder.glob("runtime/core/*.cpp"), *folder.glob("runtime/host/*.cpp")]
-    flags = ["-fno-exceptions", "-I.", "-Ischema", "-Iruntime/include", "-o", "run_pack"]
-    subprocess.run(["gcc", *flags, "samples/run_pack.c", *sources], cwd=folder, check=True)
-    return folder / "run_pack"
+    subprocess.run(["gcc", "-c", "-fno-exceptions", *INCLUDES, *sources], cwd=folder, check=True)
+    return folder
+
+
+def linked(release, name, *arguments, compiler="gcc"):
+    command = [compiler, *INCLUDES, *arguments, *release.glob("*.o"), "-o", name]
+    subprocess.run(command, cwd=release, check=True)
+    return release / name
+
+
+@pytest.fixture(scope="module")
+def run_pack(release):
+    return linked(release, "run_pack", "samples/run_pack.c")
 
 
 @pytest.mark.parametrize("streams", [1, 2])
@@ -35,3 +47,34 @@ def test_pack_with_metadata_runs(run_pack, tmp_path, streams):
     assert pack.inspect()["entries"][0]["metadata"]["labels"] == "cat,dog,fox"
     printed = subprocess.check_output([run_pack, pack.path], text=True).split()[1:]
     assert_close([np.float32(printed)], [np.tanh(x @ w).ravel()], atol=1e-4)
+
+
+def test_tbe_kernel_is_refused_only_if_it_has_new_arguments(release, tmp_path):
+    program = linked(release, "select_ascend", ROOT / "tests/schema/select_ascend.c")
+    x = sample(4)
+    generated = {"syncAddress": True, "leadingNulls": 2, "scalars": [2, 1, 1]}
+    for keys, verdict in [
+        ({}, "selected"),
+        ({"globalworkspace_spec_workspace": {"size": 32}}, "refused"),
+        ({"kpackArguments": generated}, "refused"),
+    ]:
+        op = single_op("Add", [x, x], [x]) | {"tbe": write_kernel(tmp_path, "add", **keys)}
+        pack = Pack(tmp_path, [op], "--target", "ascend:Ascend310P3")
+        printed = subprocess.check_output([program, pack.path, "Ascend310P3"], text=True)
+        assert printed.strip() == verdict
+
+
+@pytest.mark.ascend
+def test_tbe_kernel_launches(release, tmp_path, monkeypatch):
+    sources = [*release.glob("runtime/cpp/*.cpp"), *release.glob("runtime/ascend/*.cpp")]
+    sources = [path for path in sources if path.stem != "unavailable"]
+    program = linked(
+        release, "launch", "-std=c++20", "samples/ascend_launch.cpp", *sources, compiler="g++"
+    )
+    x = sample(2, 5)
+    keys = {"tbe": write_mix_kernel(tmp_path, 10), "tiling": "runtime"}
+    pack = Pack(tmp_path, [single_op("Tiled", [x], [x]) | keys], "--target", "ascend:Ascend910B1")
+    monkeypatch.setenv("ACL_DOUBLE_SOC", "Ascend910B1")
+    command = [program, pack.path, BUILD / "tests/libacl_double.so"]
+    printed = subprocess.check_output(command, text=True).split()
+    assert [float(word) for word in printed] == [i * 2 + 0.5 + 1 + 4 for i in range(10)]

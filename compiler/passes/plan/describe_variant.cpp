@@ -29,7 +29,6 @@ class VariantWriter {
         plan_(plan),
         code_(pools.code),
         constants_(pools.constants),
-        pack_(pools.pack),
         program_(symbols_of(entry.graph)) {}
 
   UnlinkedVariant write(std::optional<int64_t> max_arena) {
@@ -53,18 +52,12 @@ class VariantWriter {
     // The last phase is never skipped, so it leaves the shapes of the outputs behind.
     for (size_t i = 0; i < plan_.output_count; ++i) use(plan_.input_count + i);
     program_.finish(variant_);
-    if (variant_.soc.empty() ||
-        std::ranges::count(variant_.kernels, schema::KernelKind::cpu, &schema::KernelT::kind) > 0) {
-      variant_.architecture = code_.target().architecture;
-      variant_.features = code_.target().features;
-    }
     return {std::move(variant_), std::move(functions_)};
   }
 
  private:
   void write_signature() {
     variant_.target = code_.target().name;
-    variant_.soc = code_.target().soc;
     variant_.input_names = entry_.input_names;
     variant_.output_names = entry_.output_names;
     for (const Var& symbol : symbols_of(entry_.graph)) {
@@ -168,17 +161,18 @@ class VariantWriter {
     const auto operations = program_.value_of(capacity_of(kernel.operations).value_or(0));
     record.operations = std::make_unique<schema::Size>(DimProgram::size_of(operations, operations));
     record.failures = kernel.failures;
-    functions_[variant_.kernels.size() - 1] = code_.add(std::move(kernel));
+    functions_[variant_.kernels.size() - 1] = {&code_.cpu(), code_.cpu().add(std::move(kernel))};
   }
 
   void write_foreign(const Foreign& foreign, schema::KernelT& record) {
-    foreign.kernel->describe(record, pack_);
+    foreign.kernel->describe(record);
     record.output_count = to_u32(foreign.outputs.size());
     record.op = std::make_unique<schema::OpT>(*foreign.op);
     record.operations = std::make_unique<schema::Size>(0, -1, -1);
-    if (record.kind != schema::KernelKind::cpu) return;
-    functions_[variant_.kernels.size() - 1] = within(
-        record.name, [&] { return code_.add(foreign.kernel->binary, foreign.kernel->symbol); });
+    Backend* backend = code_.taking(record.kind);
+    if (backend == nullptr) return;
+    functions_[variant_.kernels.size() - 1] = {
+        backend, within(record.name, [&] { return backend->add(*foreign.kernel); })};
   }
 
   uint32_t write_kernel(Task& task) {
@@ -215,15 +209,14 @@ class VariantWriter {
 
   const Entry& entry_;
   Plan& plan_;
-  CodePool& code_;
+  Backends& code_;
   ConstantPool& constants_;
-  PackWriter& pack_;
   DimProgram program_;
   Arena arena_;
   Arena host_arena_;
   std::map<size_t, uint32_t> records_;
   schema::VariantT variant_;
-  std::map<size_t, uint32_t> functions_;
+  decltype(UnlinkedVariant::functions) functions_;
 };
 
 }  // namespace

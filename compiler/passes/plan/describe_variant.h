@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/codegen/code_pool.h"
+#include "compiler/codegen/backends.h"
 #include "compiler/ir/entry.h"
 #include "compiler/passes/plan/plan.h"
 #include "packer/constant_pool.h"
@@ -10,16 +10,15 @@ namespace kpack {
 
 /// What the variants of a pack add to.
 struct Pools {
-  CodePool& code;
+  Backends& code;
   ConstantPool& constants;
-  PackWriter& pack;
 };
 
 /// A record for the pack's index, which lacks only the places of its code.
 struct UnlinkedVariant {
   schema::VariantT record;
-  std::map<size_t, uint32_t>
-      functions;  ///< For each CPU kernel of the record, its number in the pool.
+  /// For each kernel of the record that has code: its back end, and its number there.
+  std::map<size_t, std::pair<const Backend*, uint32_t>> functions;
 };
 
 /// Turns a plan into its record: sizes become a dim program, buffers get addresses in the arena,

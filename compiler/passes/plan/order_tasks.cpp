@@ -43,10 +43,10 @@ class PlanWriter {
     return plan.buffers.size() - 1;
   }
 
-  bool is_on_device(Space space) const { return !target.soc.empty() && space <= Space::arena; }
+  bool is_on_device(Space space) const { return target.accelerator && space <= Space::arena; }
   bool is_on_device(size_t buffer) const { return is_on_device(plan.buffers[buffer].space); }
   Space arena(bool on_device = false) const {
-    return on_device || target.soc.empty() ? Space::arena : Space::host_arena;
+    return on_device || !target.accelerator ? Space::arena : Space::host_arena;
   }
 
   size_t add(const Tensor& like, Space space, size_t index = 0) {

@@ -7,7 +7,7 @@ import struct
 ASCEND = 0x1029
 
 
-def elf(functions, machine=ASCEND, argument_bytes=None):
+def elf(functions, machine=ASCEND, argument_bytes=None, flags=None):
     """An object like those of 2020 or, with `argument_bytes`, an executable like those of 2025."""
     names = [".text", ".symtab", ".strtab", "__CCE_KernelArgSize", *functions]
     strings = b"\0" + b"".join(name.encode() + b"\0" for name in names)
@@ -42,7 +42,8 @@ def elf(functions, machine=ASCEND, argument_bytes=None):
             size,
         )
         body += contents + bytes(-len(contents) % 8)
-    kind, flags = (2, 0x940000) if argument_bytes else (1, 0)
+    kind, usual_flags = (2, 0x940000) if argument_bytes else (1, 0)
+    flags = usual_flags if flags is None else flags
     fields = (kind, machine, 1, 0, 0, 64 + len(body), flags, 64, 0, 0, 64, len(sections) + 1, 3)
     return b"\x7fELF\x02\x01\x01" + bytes(9) + struct.pack("<HHIQQQIHHHHHH", *fields) + body + table
 
@@ -64,13 +65,14 @@ def write_kernel(folder, stem, binary=None, **keys):
     return f"{stem}.json"
 
 
-def write_mix_kernel(folder, count, argument_bytes=40):
+def write_mix_kernel(folder, count, argument_bytes=40, flags=None, kind="tiled"):
     """A dynamic kernel for both kinds of core, whose workspace starts as 0.5."""
-    stem = f"tiled_{count}"
+    stem = f"{kind}_{count}"
     names = [f"{stem}_{key}" for key in (1, 20)]
     binary = elf(
         [name + core for name in names for core in ("_mix_aic", "_mix_aiv")],
         argument_bytes=argument_bytes,
+        flags=flags,
     )
     return write_kernel(
         folder,

@@ -11,22 +11,8 @@ import pytest
 from harness import BUILD, Pack, Refused, assert_close, described, kpack, sample, shared, single_op
 from tbe_fixtures import elf, write_kernel, write_mix_kernel
 
-TARGET = ["--target", "ascend:Ascend310"]
+TARGET = ["--target", "ascend:Ascend910B1"]
 X, Y = sample(2, 5), sample(2, 5, seed=1)
-
-
-@pytest.fixture
-def report(tmp_path, monkeypatch):
-    """Gives the calls of the last run, after checking that it broke no rule and left nothing."""
-    monkeypatch.setenv("KPACK_ACL_LIBRARY", str(BUILD / "tests/libacl_double.so"))
-    monkeypatch.setenv("ACL_DOUBLE_REPORT", str(tmp_path / "report"))
-
-    def read():
-        lines = (tmp_path / "report").read_text().splitlines()
-        assert not [line for line in lines if line.startswith("violation")]
-        return lines
-
-    return read
 
 
 def add(folder, a=X, b=Y, result=X, **keys):
@@ -162,7 +148,7 @@ def mixed_graph(folder):
 def test_mixed_graph_needs_permission_and_copies_between_the_two(tmp_path, report):
     ops, expected = mixed_graph(tmp_path)
     with pytest.raises(Refused, match=r"(?s)Relu.*atc is not on the PATH.*--allow-fallback"):
-        Pack(tmp_path, ops, *TARGET)
+        Pack(tmp_path, ops[2:3], "--target", "ascend:Ascend310P3")
     pack = Pack(tmp_path, ops, *TARGET, "--allow-fallback")
     assert pack.task_kinds()[0].count("memcpy") == 3
     assert_close(pack.run(X), [expected])
@@ -188,8 +174,8 @@ def test_any_call_may_fail_without_a_leak_a_hang_or_a_wrong_result(tmp_path, rep
 
 
 def test_wrong_soc_or_missing_library_is_named(tmp_path, report, monkeypatch):
-    pack = Pack(tmp_path, [add(tmp_path)], "--target", "ascend:Ascend910B1")
-    with pytest.raises(Refused, match="built for ascend:Ascend910B1"):
+    pack = Pack(tmp_path, [add(tmp_path)], "--target", "ascend:Ascend910B4")
+    with pytest.raises(Refused, match="built for ascend:Ascend910B4"):
         pack.run(X, Y)
     assert "aclrtBinaryLoadFromData" not in report()
     monkeypatch.setenv("KPACK_ACL_LIBRARY", str(tmp_path / "missing.so"))
@@ -203,7 +189,9 @@ sys.path.insert(0, {fixtures!r})
 from tbe_fixtures import write_kernel
 flags = dict(argument.split("=", 1) for argument in sys.argv[1:])
 (op,) = json.load(open(flags["--singleop"]))
-if op["op"] != "Add" or (flags["--soc_version"], flags["--op_debug_level"]) != ("Ascend310", "3"):
+assert (flags["--soc_version"], flags["--op_debug_level"]) == ("Ascend910B1", "3")
+assert flags["--precision_mode"] == "must_keep_origin_dtype"
+if op["op"] != "Add":
     sys.exit("E10001: no such op: " + op["op"])
 folder = pathlib.Path(flags["--debug_dir"], "kernel_meta/kernel_meta_123/kernel_meta")
 folder.mkdir(parents=True)

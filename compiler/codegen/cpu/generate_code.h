@@ -1,11 +1,10 @@
 #pragma once
 
+#include "compiler/codegen/backend.h"
 #include "compiler/ir/kernel.h"
 #include "compiler/targets/target.h"
 
 namespace kpack {
-
-enum class CodeForm : uint8_t { llvm_ir, assembly, object };
 
 struct Code {
   std::string bytes;

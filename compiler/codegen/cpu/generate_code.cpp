@@ -1,4 +1,4 @@
-#include "compiler/codegen/cpu/backend.h"
+#include "compiler/codegen/cpu/generate_code.h"
 
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DiagnosticInfo.h>
