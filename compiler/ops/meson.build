@@ -28,6 +28,7 @@ compiler_sources += files(
   'ort/attention.cpp',
   'ort/fused.cpp',
   'ort/norms.cpp',
+  'ort/others.cpp',
   'ort/quantized.cpp',
   'ort/standard.cpp',
   'ort/weights.cpp',

@@ -27,13 +27,13 @@ def codes(dtype, *shape, seed=0):
     return random.integers(limits.min, limits.max + 1, shape).astype(dtype)
 
 
-def with_ort_ops(*arguments, **options):
-    source = model(*arguments, opset=21, **options)
+def with_ort_ops(*arguments, opset=21, **options):
+    source = model(*arguments, opset=opset, **options)
     source.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return source
 
 
-def case(op, *operands, outputs="y", domain="com.microsoft", atol=None, **attributes):
+def case(op, *operands, outputs="y", domain="com.microsoft", atol=None, opset=21, **attributes):
     """None is an absent operand. An output in capitals is written, and not compared."""
     named = {f"x{i}": x for i, x in enumerate(operands) if x is not None}
     names = " ".join("_" if x is None else f"x{i}" for i, x in enumerate(operands))
@@ -41,7 +41,8 @@ def case(op, *operands, outputs="y", domain="com.microsoft", atol=None, **attrib
     constants = {name: x for name, x in named.items() if name not in inputs}
     compared = " ".join(name for name in outputs.split() if name.islower())
     nodes = [node(op, names, outputs, domain=domain, **attributes)]
-    return pytest.param(with_ort_ops(nodes, inputs, compared, constants), inputs, atol, id=op)
+    source = with_ort_ops(nodes, inputs, compared, constants, opset=opset)
+    return pytest.param(source, inputs, atol, id=op)
 
 
 def fused_cases():
@@ -176,10 +177,46 @@ def grouped_cases():
     yield step(1, 9, [5, 3], local_window_size=3)
     yield step(3, 4, [7], *angles, Given(np.int64([[9, 2, 5]])), given(1, 1, 3, 7), do_rotary=1)
     yield step(3, 4, [7], causal=0)
+    yield step(3, 4, [7], None, None, None, None, sample(4), local_window_size=2)
+    yield step(1, 6, [7, 4], smooth_softmax=1)
+    # The rows of a window's cache past the last token are unspecified, so these leave it full.
+    window = {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary": 1}
+    yield step(1, 4, [6, 10], *angles, **window)
+    yield step(8, 4, [8], *angles, **window)
+    yield step(5, 5, [11], *angles, **window)
+
+
+def other_cases():
+    x, image = given(2, 4, 4), given(2, 3, 5, 6)
+    early = {"domain": "", "opset": 8}
+    for op in ("Affine", "ScaledTanh", "ParametricSoftplus"):
+        yield case(op, x, alpha=0.7, beta=1.5, **early)
+    yield case("Scale", x, scale=3.0, **early)
+    yield case("ImageScaler", image, scale=0.3, bias=[1.0, 2.0, 4.0], **early)
+    yield case("Crop", image, border=[1, 2, 3, 0], **early)
+    yield case("Crop", image, border=[1, 2, 0, 0], scale=[2, 3], **early)
+    yield case("DynamicSlice", x, np.int64([1]), np.int64([-1]), np.int64([2]), **early)
+    yield case("GatherND", x, I32([[1, 2], [0, 3]]))
+    yield case("GridSample", image, given(2, 2, 3, 2), padding_mode="border")
+    yield case("Range", I32(2), I32(9), I32(3))
+    yield case("Trilu", x, np.int64(1), upper=0)
+    yield case("ExpandDims", x, I32(-2))
+    yield case("TransposeMatMul", x, x, transA=1, alpha=0.5)
+    yield case("MatMulInteger16", Given(codes(np.int16, 3, 2) // 2), codes(np.int16, 2, 4))
+    yield case("CDist", given(3, 5), sample(4, 5), metric="euclidean")
+    yield case("Inverse", x)
+    boxes = Given(F32([[0.1, 0.2, 0.9, 0.7], [0.83, -0.2, 0.3, 1.1], [0, 0, 1, 1]]))
+    for mode, size in [("bilinear", [3, 4]), ("nearest", [1, 4])]:
+        operands = [image, boxes, I32([1, 0, 1]), I32(size)]
+        yield case("CropAndResize", *operands, mode=mode, extrapolation_value=7.0)
+    pixels = Given(codes(U8, 1, 5, 6, 3))
+    yield case("NhwcMaxPool", pixels, kernel_shape=[2, 3], strides=[2, 1])
+    operands = [F32(0.1), U8(120), codes(I8, 4, 3, 2, 2) // 2, F32(0.01), I8(0), F32(0.2), U8(100)]
+    yield case("QLinearConv", pixels, *operands, channels_last=1, atol=1)
 
 
 CASES = [*fused_cases(), *norm_cases(), *quantised_cases(U8), *quantised_cases(I8)]
-CASES += [*weight_cases(), *attention_cases(), *grouped_cases()]
+CASES += [*weight_cases(), *attention_cases(), *grouped_cases(), *other_cases()]
 
 
 @pytest.mark.parametrize(("source", "inputs", "atol"), CASES)

@@ -175,25 +175,39 @@ Tensor rotary_embedding(const Call& op) {
 class GroupQueryAttention {
  public:
   explicit GroupQueryAttention(const Call& op) : op_(op), tokens_(op.ranked(query, 3).dim(1)) {
-    refuse_inputs_from(
-        op, attention_bias + 1,
-        {"head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"});
+    refuse_inputs_from(op, head_sink + 1,
+                       {"k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"});
     for (const char* name : {"k_quant_type", "v_quant_type"}) op.choice(name, {"NONE"});
-    if (op.integer("smooth_softmax", 0) > 0)
-      throw Error("the attribute \"smooth_softmax\" is not supported");
-    const Dim room = op.has(past_key) ? op.ranked(past_key, 4).dim(2) : 0;
-    const Dim total = as_dim(cast(DType::int64, op.scalar(total_sequence_length)), 1,
-                             room + tokens_, "total_sequence_length");
-    require(room + tokens_ - total, "total_sequence_length must be at most the past and new tokens",
-            total, room + tokens_);
-    length_ = max(total, room);
-    is_prompt_ = equal(total, tokens_);
+    room_ = op.has(past_key) ? op.ranked(past_key, 4).dim(2) : 0;
+    const Expr given_total = cast(DType::int64, op.scalar(total_sequence_length));
+    if (evicts()) {
+      if (window() < 1 || op.has(attention_bias))
+        throw Error("sliding_window_cache needs a local_window_size, and takes no attention_bias");
+      require(room_ - window(), "the cache must be at least as long as the window", room_,
+              window());
+      length_ = room_ + tokens_;
+      is_prompt_ = equal(given_total, Expr(tokens_));
+    } else {
+      const Dim total = as_dim(given_total, 1, room_ + tokens_, "total_sequence_length");
+      require(room_ + tokens_ - total,
+              "total_sequence_length must be at most the past and new tokens", total,
+              room_ + tokens_);
+      length_ = max(total, room_);
+      is_prompt_ = equal(total, tokens_);
+    }
     const Tensor last = reshape(op[seqlens_k], {op[query].dim(0)});
-    ends_ = map(DType::int64, {last}, [](const Exprs& v) { return cast(DType::int64, v[0]) + 1; });
+    totals_ =
+        map(DType::int64, {last}, [](const Exprs& v) { return cast(DType::int64, v[0]) + 1; });
     // A prompt starts at 0 although a short one is padded at its end.
-    starts_ = map(ends_, [&](const Expr& end) {
-      const Expr start = select(is_prompt_, 0, end - Expr(tokens_));
-      const Expr fits = start >= 0 && start <= Expr(room) && end <= Expr(length_);
+    const auto earlier = [&](const Expr& total) {
+      return select(is_prompt_, 0, total - Expr(tokens_));
+    };
+    dropped_ = map(totals_, [&](const Expr& total) { return evicted(earlier(total)); });
+    ends_ = map(totals_, [&](const Expr& total) { return total - evicted(earlier(total)); });
+    starts_ = map(totals_, [&](const Expr& total) {
+      const Expr gone = evicted(earlier(total));
+      const Expr start = earlier(total) - gone;
+      const Expr fits = start >= 0 && start <= Expr(room_) && total - gone <= Expr(length_);
       return select(check(fits, Scope::label() + ": seqlens_k is out of range"), start, 0);
     });
   }
@@ -208,17 +222,16 @@ class GroupQueryAttention {
             ? broadcast_to(op_[attention_bias],
                            splice(scores_shape(attention), 3, op_.ranked(attention_bias, 4).dim(3)))
             : Tensor();
-    const int64_t window = op_.integer("local_window_size", -1);
     attention.bias = [&](const Index& i) {
       const Expr behind = starts_(i[0]) + Expr(i[2] - i[3]);
       Expr sees = Expr(i[3]) < ends_(i[0]);
       if (op_.flag("causal", true)) sees = sees && behind >= 0;
-      if (window >= 0) sees = sees && behind < window;
+      if (window() >= 0) sees = sees && behind < window();
       const Expr zero = literal(widened(op_[query].dtype()), 0);
       return select(sees, bias ? when(i[3] < bias.dim(3), bias(i), zero) : zero, -HUGE_VAL);
     };
-    if (window >= 0) attention.guarded_heads = 1;
-    return {join_heads(attention.run().result), attention.keys, attention.values};
+    if (window() >= 0) attention.guarded_heads = 1;
+    return {join_heads(with_sinks(attention.run())), kept(attention.keys), kept(attention.values)};
   }
 
  private:
@@ -233,8 +246,46 @@ class GroupQueryAttention {
     cos_cache,
     sin_cache,
     position_ids,
-    attention_bias
+    attention_bias,
+    head_sink
   };
+
+  int64_t window() const { return op_.integer("local_window_size", -1); }
+  bool evicts() const { return op_.flag("sliding_window_cache"); }
+
+  /// How many of `count` tokens have left the cache. A full one drops all that the window of the
+  /// next token does not reach.
+  Expr evicted(const Expr& count) const {
+    if (!evicts()) return Expr(Dim(0));
+    const Expr at_once(room_ - window() + 1);
+    return (max(count - Expr(room_), 0) + at_once - 1) / at_once * at_once;
+  }
+
+  /// What stays in the cache, of the rows that this step attended to.
+  Tensor kept(const Tensor& rows) const {
+    if (!evicts()) return rows;
+    const Tensor shifts = zip(
+        Op::subtract, map(totals_, [&](const Expr& total) { return evicted(total); }), dropped_);
+    return compute(rows.dtype(), splice(rows.shape(), 2, room_), [&](const Index& i) {
+      const Dim row = i[2] + to_dim(shifts(i[0]));
+      return when(inside(row, length_), rows.stored(splice(i, 2, row)), 0);
+    });
+  }
+
+  /// A sink is one more score in each row's softmax, whose value is zero. A smooth softmax has a
+  /// sink of 0.
+  Tensor with_sinks(const Attention::Stages& stages) const {
+    if (!op_.has(head_sink) && op_.integer("smooth_softmax", 0) <= 0) return stages.result;
+    const Dim& count = stages.masked.dim(1);
+    const Tensor sinks = op_.has(head_sink) ? reshape(op_[head_sink], {count, 1, 1})
+                                            : fill(stages.masked.dtype(), {}, 0);
+    const Tensor peaks = reduce_axes(Op::maximum, stages.masked, {3});
+    const Tensor sums = reduce_axes(Op::add, zip(Op::subtract, stages.masked, peaks), {3},
+                                    [](const Expr& x) { return exp(x); });
+    return map(stages.result.dtype(), {stages.result, sums, peaks, sinks}, [](const Exprs& v) {
+      return select(equal(v[2], -HUGE_VAL), 0, v[0] * (v[1] / (v[1] + exp(v[3] - v[2]))));
+    });
+  }
 
   /// With no key, the query holds all three.
   Tensors heads() const {
@@ -259,7 +310,7 @@ class GroupQueryAttention {
     const Tensor given = op_.has(position_ids) ? broadcast_to(op_[position_ids], shape) : Tensor();
     const Tensor positions = compute(DType::int64, shape, [&](const Index& i) {
       return given ? select(is_prompt_, given(0, 0) + Expr(i[1]), given(i))
-                   : starts_(i[0]) + Expr(i[1]);
+                   : dropped_(i[0]) + starts_(i[0]) + Expr(i[1]);
     });
     const Tensor& cosine = op_.ranked(cos_cache, 2);
     return rotate_at(x, positions, {cosine, op_.ranked(sin_cache, 2)}, cosine.dim(1),
@@ -281,9 +332,12 @@ class GroupQueryAttention {
 
   const Call& op_;
   Dim tokens_;
-  Dim length_;  ///< Of the cache afterwards.
+  Dim room_;    ///< The rows of the past.
+  Dim length_;  ///< The rows that this step attends to.
   Expr is_prompt_;
-  Tensor starts_;  ///< Where each sequence's new tokens begin and end.
+  Tensor totals_;   ///< Each sequence's tokens, the new ones included.
+  Tensor dropped_;  ///< Those that had left the cache before this step.
+  Tensor starts_;   ///< The rows where each sequence's new tokens begin and end.
   Tensor ends_;
 };
 
@@ -315,7 +369,7 @@ void add_ort_attention_ops(OpTable& table) {
                "k_norm_weight:T? query_seqlens:int32? T=float; causal do_rotary "
                "k_quant_type kv_cache_bit_width=0 kv_num_heads local_window_size num_heads "
                "qk_norm_epsilon qk_output=0 rotary_interleaved scale "
-               "sliding_window_cache=0 smooth_softmax softcap v_quant_type",
+               "sliding_window_cache smooth_softmax softcap v_quant_type",
                [](const Call& op) { return GroupQueryAttention(op).run(); });
   table.custom("com.microsoft.RotaryEmbedding",
                "input:T position_ids:int64 cos_cache:T sin_cache:T T=float; interleaved "

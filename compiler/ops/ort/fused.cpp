@@ -59,6 +59,7 @@ OpTable::Lower biased(Expr (*function)(const Expr&)) {
 }  // namespace
 
 void add_ort_fused_ops(OpTable& table) {
+  add_ort_other_ops(table);
   table.custom("com.microsoft.FusedConv",
                "X:T W:T B:T? Z:T? T=float; activation activation_params auto_pad dilations group "
                "kernel_shape pads strides",
@@ -69,6 +70,8 @@ void add_ort_fused_ops(OpTable& table) {
                fused_gemm);
   table.custom("com.microsoft.FusedMatMul",
                "A:T B:T T=float; alpha transA transB transBatchA transBatchB", fused_matmul);
+  table.custom("com.microsoft.TransposeMatMul", "A:T B:T T=float; alpha transA transB",
+               fused_matmul);
   table.custom("com.microsoft.Gelu", "X:float", biased(gelu));
   table.custom("com.microsoft.BiasGelu", "A:T B:T T=float", biased(gelu));
   table.custom("com.microsoft.FastGelu", "X:T bias:T? T=float", biased(gelu_by_tanh));

@@ -19,9 +19,9 @@ Tensor quantised(const Call& op, const Tensor& x, size_t scale) {
 }
 
 /// Applies `function` to `x` with the channels second, wherever the op has them.
-Tensor with_channels_first(const Call& op, const Tensor& x,
+Tensor with_channels_first(bool is_last, const Tensor& x,
                            const std::function<Tensor(const Tensor&)>& function) {
-  if (!op.flag("channels_last")) return function(x);
+  if (!is_last) return function(x);
   if (x.rank() < 3) throw Error("the input must have rank 3 or more");
   Integers there = axes_from(0, x.rank());
   Integers back = there;
@@ -33,9 +33,21 @@ Tensor with_channels_first(const Call& op, const Tensor& x,
 /// A standard op of one input, between a dequantisation and a quantisation.
 OpTable::Lower on_reals(const std::string& type) {
   return [=](const Call& op) {
-    return with_channels_first(op, real_input(op, 0), [&](const Tensor& x) {
+    return with_channels_first(op.flag("channels_last"), real_input(op, 0), [&](const Tensor& x) {
       return quantised(op, apply_standard(op, type, {x}, op.attributes())[0], 3);
     });
+  };
+}
+
+/// A standard op whose first input and result may have their channels last.
+OpTable::Lower in_layout(const std::string& type, bool is_last_by_default) {
+  return [=](const Call& op) {
+    return with_channels_first(op.flag("channels_last", is_last_by_default), op[0],
+                               [&](const Tensor& x) {
+                                 Tensors inputs = op.inputs();
+                                 inputs[0] = x;
+                                 return apply_standard(op, type, inputs, op.attributes())[0];
+                               });
   };
 }
 
@@ -135,6 +147,12 @@ void add_linear_ops(OpTable& table) {
         return quantised(
             op, apply_standard(op, "Where", {op[0], real_input(op, 1), real_input(op, 4)})[0], 7);
       });
+  table.custom("com.microsoft.QLinearConv",
+               table.find(Dialect::onnx, "QLinearConv")->signature + " channels_last",
+               in_layout("QLinearConv", false));
+  table.custom("com.microsoft.NhwcMaxPool",
+               "x:byte; auto_pad ceil_mode dilations kernel_shape pads strides",
+               in_layout("MaxPool", true));
   table.custom("com.microsoft.QLinearConcat",
                "y_scale:float32 y_zero_point:byte inputs:byte|float32*; axis", quantised_concat);
 }

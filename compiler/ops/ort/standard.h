@@ -20,4 +20,7 @@ Tensor plus_bias(const Tensor& x, const Tensor& bias);
 /// its scale and its zero point, which may be null. Those of `b` may be for each column.
 Tensor dequantized_product(const Call& op, const Tensors& a, const Tensors& b);
 
+/// Called with the fused ops.
+void add_ort_other_ops(OpTable& table);
+
 }  // namespace kpack
