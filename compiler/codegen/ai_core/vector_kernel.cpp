@@ -8,7 +8,7 @@
 // A reduction whose result has both axes, as in pooling, adds whole tiles in a loop instead.
 //
 // The blocks share the tiles out. A reduction is written before any loop that it does not depend
-// on, so here a block takes whole rows, and loops over j itself:
+// on, so if rows are long a block takes whole ones, and loops over j itself:
 //
 //   for own tiles of i:  s = sum(k: x[i, k]);  for all tiles of j:  y[i, j] = x[i, j] / s
 //
@@ -32,6 +32,8 @@ using Tile = TileWriter::Tile;
 // In elements. A smaller tile than the least is not worth a core of its own.
 constexpr int64_t max_tile = 8192;
 constexpr int64_t least_shared_tile = 1024;
+/// One vector instruction takes this many float32 values.
+constexpr int64_t least_shared_row = 64;
 /// Tiles are cut at multiples of this, which keeps rows of any type aligned.
 constexpr int64_t tile_step = 32;
 
@@ -112,7 +114,7 @@ Var choose_row(const VectorPiece& piece) {
 }
 
 /// Each axis of a piece, with its size in a tile of at most about `limit` elements.
-Axes choose_tile(const VectorPiece& piece, int64_t limit) {
+Axes choose_tile(const VectorPiece& piece, int64_t limit, int cores) {
   Axes axes;
   for (const Var& var : piece.axes) axes.push_back({var, 1});
   if (axes.empty()) return axes;
@@ -124,8 +126,14 @@ Axes choose_tile(const VectorPiece& piece, int64_t limit) {
       });
   const int64_t rows_wanted =
       transposes ? std::min(extent_of(row), static_cast<int64_t>(std::sqrt(limit))) : 1;
-  column.size =
-      fit(column.var, limit / std::max(rows_wanted, widest_reduction(piece.value, column.var)));
+  int64_t most = limit / std::max(rows_wanted, widest_reduction(piece.value, column.var));
+  // Where each result takes a whole reduction, even a few of them are work enough for a core.
+  if (std::ranges::any_of(find_all(piece.value, Op::reduce),
+                          [&](const Expr& reduction) { return reduction.mentions(column.var); })) {
+    const int64_t share = volume(extents_of(piece.axes)).constant() / cores;
+    most = std::min(most, std::max(share, least_shared_row));
+  }
+  column.size = fit(column.var, most);
   if (row) {
     const int64_t width =
         std::max(round_up(column.size, tile_step), widest_reduction(piece.value, row));
@@ -147,11 +155,15 @@ bool is_comparison(const Expr& x) {
 class PieceWriter {
  public:
   PieceWriter(MlirFunction& out, const AiCore& core, int64_t limit)
-      : out_(out), scalars_(out), tiles_(out, scalars_, core), limit_(limit) {}
+      : out_(out),
+        scalars_(out),
+        tiles_(out, scalars_, core),
+        limit_(limit),
+        cores_(core.vector_cores) {}
 
   /// Gives the number of units that the blocks share.
   int64_t write(const VectorPiece& piece, DType dtype) {
-    const Axes axes = choose_tile(piece, limit_);
+    const Axes axes = choose_tile(piece, limit_, cores_);
     std::ranges::copy_if(axes, std::back_inserter(spanned_),
                          [](const TileAxis& axis) { return axis.size > 1; });
     // The store does the last rounding.
@@ -164,7 +176,7 @@ class PieceWriter {
       if (axes[next].tiles() > 1) write_ready_reductions(value);
       scalars_.for_all_tiles(axes[next], [&] { write_from(next + 1); });
     };
-    const size_t shared = count_shared_axes(piece);
+    const size_t shared = count_shared_axes(piece, axes);
     return scalars_.for_own_tiles({axes.begin(), axes.begin() + static_cast<ptrdiff_t>(shared)},
                                   [&] { write_from(shared); });
   }
@@ -172,15 +184,21 @@ class PieceWriter {
   int64_t bytes() const { return tiles_.bytes(); }
 
  private:
-  /// How many leading axes the blocks can share out without repeating a reduction.
-  static size_t count_shared_axes(const VectorPiece& piece) {
-    size_t shared = piece.axes.size();
+  /// How many leading axes the blocks can share out. They would each repeat a reduction that does
+  /// not depend on one of those, which is allowed only if it is no more work than a tile's own.
+  static size_t count_shared_axes(const VectorPiece& piece, const Axes& axes) {
+    std::map<size_t, int64_t> longest;  // By the number of leading axes that a reduction needs.
     for (const Expr& reduction : find_all(piece.value, Op::reduce)) {
-      size_t needed = piece.axes.size();
-      while (needed > 0 && !reduction.mentions(piece.axes[needed - 1])) --needed;
-      if (is_outside_reductions(reduction, {piece.axes, {}})) shared = std::min(shared, needed);
+      if (!is_outside_reductions(reduction, {piece.axes, {}})) continue;
+      size_t needed = axes.size();
+      while (needed > 0 && !reduction.mentions(axes[needed - 1].var)) --needed;
+      longest[needed] = std::max(longest[needed], volume(extents_of(reduction->bound)).constant());
     }
-    return shared;
+    const int64_t own_terms = std::max<int64_t>(longest[axes.size()], 1);
+    for (const auto& [needed, terms] : longest) {
+      if (needed < axes.size() && terms > own_terms * axes.back().size) return needed;
+    }
+    return axes.size();
   }
 
   /// Before a loop, writes the reductions that need no variable from inside it.
@@ -311,6 +329,7 @@ class PieceWriter {
   ScalarWriter scalars_;
   TileWriter tiles_;
   int64_t limit_;
+  int cores_;
   Axes spanned_;  ///< The axes that tiles now have, outermost first.
   FingerprintMap<Tile> known_;
 };

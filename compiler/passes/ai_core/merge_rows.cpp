@@ -15,28 +15,31 @@ constexpr double max_extra_work = 1.5;
 /// This keeps tiles large, since every value takes room in the core.
 constexpr int max_nodes = 160;
 
-struct Work {
+/// Counts the work of an expression. A part is computed in every loop around it, out to the
+/// innermost one whose variable it mentions.
+class Work {
+ public:
+  Work(const Expr& body, const std::vector<Var>& axes) { add(body, axes); }
+
   int nodes = 0;
   double operations = 0;
-};
 
-/// A part is computed in every loop out to the innermost axis that it mentions.
-Work work_of(const Expr& body, const std::vector<Var>& axes) {
-  Work work;
-  visit(body, [&](const Expr& x) {
-    ++work.nodes;
-    std::vector<Var> loops = axes;
+ private:
+  void add(const Expr& x, std::vector<Var> loops) {
     while (!loops.empty() && !x.mentions(loops.back())) loops.pop_back();
-    for (const Var& var : x->vars.list()) {
-      if (std::ranges::count(axes, var) == 0) loops.push_back(var);
-    }
+    Fingerprint place = x->fingerprint;
+    for (const Var& var : loops) place.add(var->fingerprint);
+    if (!seen_.insert(place).second) return;
     loops.insert(loops.end(), x->bound.begin(), x->bound.end());
     double count = 1;
     for (const Var& var : loops) count *= likely(var.extent());
-    work.operations += count;
-  });
-  return work;
-}
+    operations += count;
+    ++nodes;
+    for (const Expr& operand : x->operands) add(operand, loops);
+  }
+
+  FingerprintSet seen_;
+};
 
 Expr inlining(const Tensor& part, const Expr& body) {
   return Rewriter([&](const Expr& x) {
@@ -71,7 +74,7 @@ class Merger {
   void grow(const Tensor& kernel) {
     const Compute& compute = *kernel.as<Compute>();
     Expr body = compute.body;
-    double apart = work_of(body, compute.axes).operations;
+    double apart = Work(body, compute.axes).operations;
     std::set<Tensor> members = {kernel};
     std::set<Tensor> tried;
     // The youngest operand goes first, so that all of a part's readers have had their turn.
@@ -86,8 +89,8 @@ class Merger {
             !std::ranges::includes(members, readers_[part], std::less<Tensor>()))
           continue;
         const Expr grown = inlining(part, body);
-        const Work together = work_of(grown, compute.axes);
-        const double own = work_of(part.as<Compute>()->body, part.as<Compute>()->axes).operations;
+        const Work together(grown, compute.axes);
+        const double own = Work(part.as<Compute>()->body, part.as<Compute>()->axes).operations;
         if (together.nodes > max_nodes || together.operations > max_extra_work * (apart + own) ||
             find_obstacle(grown))
           continue;

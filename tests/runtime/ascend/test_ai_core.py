@@ -180,6 +180,16 @@ def test_listing_is_one_module_that_the_compiler_takes(tmp_path, vendor_package,
     assert "call @mma_tile" in final and "call @vexp" in final
 
 
+def test_products_of_one_row_stay_apart_and_use_many_cores(tmp_path):
+    """Written into one kernel, the first would be computed again for each tile of the second."""
+    nodes = [node("LpNormalization", "x", "n"), node("MatMul", "n w", "t"), node("MatMul", "t w")]
+    source = model(nodes, {"x": (np.float32, [1, 2048]), "w": (np.float32, [2048, 2048])})
+    listing = Pack(tmp_path, source, *TARGET, "--emit=mlir").path.read_text()
+    blocks = [int(count) for count in re.findall(r"block_dim (\d+), .*MatMul", listing)]
+    assert blocks and min(blocks) >= 8
+    assert all(body.count("linalg.reduce") <= 2 for body in listing.split("func.func"))
+
+
 def test_listing_needs_a_chip_with_an_ai_core_back_end(tmp_path):
     for target in ("native", "ascend:Ascend310P3"):
         command = [BUILD / "kpack", "compile", ROOT / "samples/add.json", "--emit=mlir", "-o", "-"]
