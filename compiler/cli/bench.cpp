@@ -204,7 +204,7 @@ Json measure(const Arguments& arguments) {
     loads.push_back(microseconds_since(start));
   }
   Json report = {{"target", session.variant().target}, {"threads", arguments.threads}};
-  report["median_us"] = median_microseconds(arguments.seconds, [&] { session.run(); });
+  report["median_us"] = median_microseconds(arguments.seconds, [&] { runner.run(); });
   report["load_us"] = median(loads);
   report["resize_us"] = median_microseconds(arguments.seconds / 100, [&] {
     kpack_resize(session.context(), shapes.data(), session.variant().input_count, nullptr);

@@ -133,8 +133,9 @@ void add_options(CLI::App& command, Arguments& arguments) {
       ->required();
   arguments.outputs.add_options(command);
   repeatable("--target", request.targets, "TARGET", "A target to compile for; native by default");
-  repeatable("--dim", arguments.dims, "NAME=N|LO..HI", "Fix or bound a symbolic dim");
-  repeatable("--shape", arguments.shapes, "INPUT=1x3x32..640", "Fix or bound the dims of an input");
+  repeatable("--dim", arguments.dims, "NAME=N|LO..HI", "Fix or bound a dim");
+  repeatable("--shape", arguments.shapes, "TENSOR=1x3x32..640",
+             "Fix or bound the dims of a tensor");
   repeatable("--const", arguments.constants, "INPUT=FILE",
              "Make an input a constant, from a .npy or .pb file");
   repeatable("--keep", request.kept_tensors, "TENSOR",

@@ -36,7 +36,7 @@ void run(const Arguments& arguments) {
     if (arguments.emulates) return emulate(arguments, false).outputs;
     Runner runner(arguments);
     runner.bind(read_inputs(runner.session().context(), arguments.inputs, false, {}));
-    runner.session().run();
+    runner.run();
     return runner.outputs();
   });
   if (!arguments.folder.empty()) std::filesystem::create_directories(arguments.folder);

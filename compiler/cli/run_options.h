@@ -25,6 +25,12 @@ inline void add_run_options(CLI::App& command, RunOptions& options) {
       ->type_name("[NAME=]FILE");
   command.add_option("--threads", options.threads, "Threads that share each kernel")
       ->check(CLI::Range(1, 1024));
+  command.add_option("--seed", options.seed, "The seed of random ops; 0 by default");
+  command
+      .add_option("--max-memory", options.max_memory,
+                  "The most memory that values may call for; 4 GiB by default")
+      ->type_name("BYTES")
+      ->check(CLI::NonNegativeNumber);
   command.add_flag("--emulate", options.emulates, "Run an Arm or RISC-V variant under QEMU");
   command
       .add_option("--device", options.device,

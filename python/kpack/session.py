@@ -14,6 +14,8 @@ from kpack._values import Array, arrays_for, dense, encoded, encoded_path, quote
 from kpack.errors import ArgumentError, Error
 
 _MAX_THREADS = 1024
+_MAX_SEED = 2**32 - 1
+_MAX_BYTES = 2**63 - 1
 
 
 class TensorInfo(NamedTuple):
@@ -33,7 +35,8 @@ class Session:
     `pack` is a path, or a pack's bytes. A file is mapped into memory, so it must not be written in
     place while the session is open. `entry` is needed only if the pack has several. `threads`
     share the work of each run. With `verify=False` the weights are not checked for damage, and
-    opening takes no longer for a large pack than for a small one.
+    opening takes no longer for a large pack than for a small one. Where the values of inputs decide
+    how much memory a run takes, one that calls for more than `max_memory` bytes is an error.
 
     A pack is machine code: open only those that you would run as a program.
     """
@@ -53,15 +56,18 @@ class Session:
         threads: int = 1,
         *,
         verify: bool = True,
+        max_memory: int = _runtime.DEFAULT_MAX_MEMORY,
     ) -> None:
         if not 1 <= operator.index(threads) <= _MAX_THREADS:
             raise ArgumentError(f"threads is {threads}, expected 1 to {_MAX_THREADS}")
+        if not 0 <= operator.index(max_memory) <= _MAX_BYTES:
+            raise ArgumentError(f"max_memory is {max_memory}, expected 0 to {_MAX_BYTES}")
         try:
             opened = _open(pack)
             if verify:
                 opened.verify()
             self.entry = _choose_entry(opened.entries(), entry)
-            engine = _runtime.Engine(opened, encoded(self.entry), threads)
+            engine = _runtime.Engine(opened, encoded(self.entry), threads, max_memory)
         except Error as error:
             if isinstance(pack, bytes):
                 raise
@@ -71,16 +77,19 @@ class Session:
         self.metadata = opened.metadata(encoded(self.entry))
         self._engine = engine
 
-    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, object], seed: int = 0) -> dict[str, Array]:
         """Runs the entry, and gives its outputs by name, in order. They are the caller's to keep.
 
         An input is a NumPy array, anything that offers DLPack or the buffer protocol, or Python
         numbers. It is never written, and is copied only if it is not dense and row-major. Other
-        Python threads go on meanwhile; those that share this session take turns.
+        Python threads go on meanwhile; those that share this session take turns. Random ops give
+        the same numbers for the same `seed`.
         """
+        if seed and not 0 <= operator.index(seed) <= _MAX_SEED:
+            raise ArgumentError(f"seed is {seed}, expected 0 to {_MAX_SEED}")
         engine = self._engine or self._open_engine()
-        outputs = engine.run(inputs)
-        return self._convert_and_run(engine, inputs) if outputs is None else outputs
+        outputs = engine.run(inputs, seed)
+        return self._convert_and_run(engine, inputs, seed) if outputs is None else outputs
 
     def reset(self) -> None:
         """Returns the session to how it was when opened, and frees the memory that runs took."""
@@ -114,13 +123,13 @@ class Session:
         return engine
 
     def _convert_and_run(
-        self, engine: _runtime.Engine, inputs: Mapping[str, object]
+        self, engine: _runtime.Engine, inputs: Mapping[str, object], seed: int
     ) -> dict[str, Array]:
         dtypes = {info.name: info.dtype for info in self.inputs}
         arrays = arrays_for(inputs, dtypes)
         # Shapes come first, since a broadcast view may stand for more memory than there is.
         engine.check_shapes([array.shape for array in arrays.values()])
-        outputs = engine.run(dense(arrays, dtypes))
+        outputs = engine.run(dense(arrays, dtypes), seed)
         if outputs is None:
             raise ArgumentError("an input was changed while it was being read")
         return outputs

@@ -61,17 +61,23 @@ struct Engine::State {
   std::shared_ptr<kpack_pool> pool;
   std::unique_ptr<runtime::Session> session;
 
+  uint32_t seed = 0;
+
   std::vector<runtime::Shape> input_shapes;
   bool is_sized = false;  ///< The rest is for those shapes.
   std::vector<runtime::Shape> output_shapes;
   std::vector<runtime::Buffer> inputs;
-  /// An output whose size depends on values has a buffer of its own, as large as it can be, and is
-  /// copied out. Any other is written straight into its array.
+  /// An output whose size depends on values has a buffer of its own, and is copied out.
+  /// Any other is written straight into its array.
   std::vector<runtime::Buffer> outputs;
 };
 
-Engine::Engine(OpenPack pack, std::string entry, uint32_t threads)
-    : pack_(std::move(pack)), entry_(std::move(entry)), threads_(threads), state_(make_state()) {
+Engine::Engine(OpenPack pack, std::string entry, uint32_t threads, uint64_t max_memory)
+    : pack_(std::move(pack)),
+      entry_(std::move(entry)),
+      threads_(threads),
+      max_memory_(max_memory),
+      state_(make_state()) {
   const runtime::Session& session = *state_->session;
   inputs_ = describe(session, KPACK_INPUT, session.variant().input_count);
   outputs_ = describe(session, KPACK_OUTPUT, session.variant().output_count);
@@ -123,23 +129,28 @@ void Engine::resize() {
     }
     throw runtime::Error(error.status(), message);
   }
+  session.set_max_memory(max_memory_);
   state.inputs.resize(inputs_.size());
   for (size_t i = 0; i < inputs_.size(); ++i) state.inputs[i].size = session.input(i).bytes;
   state.outputs.assign(outputs_.size(), {});
   state.output_shapes.resize(outputs_.size());
   for (uint32_t i = 0; i < outputs_.size(); ++i) {
-    runtime::TensorInfo bound = session.output(i, KPACK_BOUND);
+    const kpack_tensor_info bound = tensor_of(session, KPACK_OUTPUT, i, KPACK_BOUND);
     const kpack_shape actual = tensor_of(session, KPACK_OUTPUT, i, KPACK_ACTUAL).shape;
-    const bool is_known = std::ranges::equal(std::span(actual.dims, actual.rank), bound.shape);
+    state.output_shapes[i].assign(bound.shape.dims, bound.shape.dims + bound.shape.rank);
+    const bool is_known =
+        bound.bytes >= 0 &&
+        std::ranges::equal(std::span(actual.dims, actual.rank), state.output_shapes[i]);
+    const auto bytes = static_cast<size_t>(std::max<int64_t>(bound.bytes, 0));
     state.outputs[i] =
-        is_known ? runtime::Buffer{nullptr, bound.bytes} : session.device()->allocate(bound.bytes);
-    state.output_shapes[i] = std::move(bound.shape);
+        is_known ? runtime::Buffer{nullptr, bytes} : session.device()->allocate(bytes);
   }
   state.is_sized = true;
 }
 
 // No Python code runs under the lock, since it could call this engine again.
-bool Engine::run_locked(std::span<const nb::object> inputs, std::span<nb::object> outputs) {
+bool Engine::run_locked(std::span<const nb::object> inputs, std::span<nb::object> outputs,
+                        uint32_t seed) {
   const std::unique_lock turn = lock();
   State& state = *state_;
   state.inputs.resize(inputs.size());
@@ -158,6 +169,7 @@ bool Engine::run_locked(std::span<const nb::object> inputs, std::span<nb::object
     outputs[i] = new_array(outputs_[i].dtype, state.output_shapes[i]);
     state.outputs[i].data = data_of(outputs[i]);
   }
+  if (std::exchange(state.seed, seed) != seed) state.session->set_seed(seed);
   {
     const WithoutGil running;
     state.session->bind(state.inputs, state.outputs);
@@ -167,12 +179,13 @@ bool Engine::run_locked(std::span<const nb::object> inputs, std::span<nb::object
     if (!state.outputs[i].owner) continue;
     const runtime::TensorInfo actual = state.session->output(i);
     outputs[i] = new_array(outputs_[i].dtype, actual.shape);
+    state.outputs[i] = state.session->output_buffer(i);
     std::memcpy(data_of(outputs[i]), state.outputs[i].data, actual.bytes);
   }
   return true;
 }
 
-nb::object Engine::run(nb::handle inputs) {
+nb::object Engine::run(nb::handle inputs, uint32_t seed) {
   if (!PyDict_CheckExact(inputs.ptr()) || PyDict_Size(inputs.ptr()) != std::ssize(inputs_))
     return nb::none();
   // These references keep the inputs alive, whatever other threads do to the dict.
@@ -182,7 +195,7 @@ nb::object Engine::run(nb::handle inputs) {
     if (!arrays[i]) return nb::none();
   }
   const std::span outputs = std::span(arrays).subspan(inputs_.size());
-  if (!run_locked(std::span(arrays).first(inputs_.size()), outputs)) return nb::none();
+  if (!run_locked(std::span(arrays).first(inputs_.size()), outputs, seed)) return nb::none();
 
   nb::object named = checked(PyDict_New());
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -203,6 +216,8 @@ void Engine::check_shapes(std::vector<runtime::Shape> shapes) {
 void Engine::reset() {
   const std::unique_lock turn = lock();
   state_->is_sized = false;
+  state_->seed = 0;
+  state_->outputs.clear();
   state_->session =
       std::make_unique<runtime::Session>(pack_.pack, entry_, state_->session->device());
 }

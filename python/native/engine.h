@@ -26,7 +26,7 @@ class Engine {
     nb::list bounds;
   };
 
-  Engine(OpenPack pack, std::string entry, uint32_t threads);
+  Engine(OpenPack pack, std::string entry, uint32_t threads, uint64_t max_memory);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -36,7 +36,7 @@ class Engine {
 
   /// Gives a dict of new arrays. Gives None, and runs nothing, unless `inputs` is a dict of exactly
   /// the entry's inputs, which all can be used as they lie.
-  nb::object run(nb::handle inputs);
+  nb::object run(nb::handle inputs, uint32_t seed);
 
   /// Throws if the entry cannot take inputs of these shapes.
   void check_shapes(std::vector<runtime::Shape> shapes);
@@ -51,11 +51,12 @@ class Engine {
   void forget_state_of_parent();
   std::unique_lock<std::mutex> lock();
   void resize();
-  bool run_locked(std::span<const nb::object> inputs, std::span<nb::object> outputs);
+  bool run_locked(std::span<const nb::object> inputs, std::span<nb::object> outputs, uint32_t seed);
 
   OpenPack pack_;
   std::string entry_;
   uint32_t threads_;
+  uint64_t max_memory_;
   std::unique_ptr<State> state_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;

@@ -50,6 +50,11 @@ void translate(const std::exception_ptr& exception, void*) try {
     case KPACK_INVALID_ARGUMENT:
     case KPACK_BAD_SHAPE: return set_error("ArgumentError", error.what());
     case KPACK_UNSUPPORTED_TARGET: return set_error("TargetError", error.what());
+    case KPACK_NEEDS_MEMORY: {
+      const std::string advice =
+          "\n  if those values are right, give the session a larger max_memory";
+      return set_error("ArgumentError", (error.what() + advice).c_str());
+    }
     default: return set_error("Error", error.what());
   }
 }
@@ -58,6 +63,7 @@ void define(nb::module_& module) {
   import_numpy();
   nb::set_leak_warnings(false);  // A daemon thread may hold a session when the process ends.
   nb::register_exception_translator(translate);
+  module.attr("DEFAULT_MAX_MEMORY") = runtime::Session::default_max_memory;
   module.def("view_bfloat16", view_bfloat16);
 
   nb::class_<OpenPack>(module, "Pack")
@@ -68,11 +74,14 @@ void define(nb::module_& module) {
       .def("metadata", metadata_of);
 
   nb::class_<Engine>(module, "Engine")
-      .def("__init__", [](Engine* self, const OpenPack& pack, const nb::bytes& entry,
-                          uint32_t threads) { new (self) Engine(pack, string_of(entry), threads); })
+      .def("__init__",
+           [](Engine* self, const OpenPack& pack, const nb::bytes& entry, uint32_t threads,
+              uint64_t max_memory) {
+             new (self) Engine(pack, string_of(entry), threads, max_memory);
+           })
       .def("inputs", [](const Engine& self) { return tuples_of(self.inputs()); })
       .def("outputs", [](const Engine& self) { return tuples_of(self.outputs()); })
-      .def("run", &Engine::run, nb::arg().none())
+      .def("run", &Engine::run, nb::arg().none(), nb::arg())
       .def("check_shapes", &Engine::check_shapes)
       .def("reset", &Engine::reset);
 }

@@ -45,7 +45,7 @@ class Checker {
 
   void check_instructions() {
     for (const Instruction& step : instructions_) {
-      below(step.opcode, Instruction::check + 1);
+      below(step.opcode, (can_grow ? Instruction::grow : Instruction::check) + 1);
       below(step.target, slot_count_);
       if (step.opcode == Instruction::check) {
         const Table guard = variant_.table(VariantField::guards, step.left);

@@ -22,6 +22,7 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
       number == arena_buffer ? VariantField::arena_bytes : VariantField::host_arena_bytes;
   const int64_t needed =
       context.bound(is_arena ? context.variant.get<Size>(field) : context.tensors[tensor].bytes);
+  if (can_grow && needed < 0 && context.grows) return KPACK_OK;  // The run will ask for it.
   const kpack_status status = check_size(error, buffer, "arena", needed);
   // Binding is on the path of every launch, so the name is looked up only for an error.
   if (status != KPACK_OK && error != nullptr && !is_arena) error->subject = context.name(tensor);
@@ -60,7 +61,9 @@ KPACK_ONE_COPY kpack_status bind(kpack_context& context, uint32_t number, Buffer
                                 ? context.variant.get<uint32_t>(VariantField::arena_alignment)
                                 : element_size(context.tensors[number - first_input_buffer].dtype),
                             is_arena ? "arena" : "tensor"));
-  if (context.sized) KPACK_TRY(check_buffer(context, number, buffer, error));
+  // Sizes that have grown are the last run's. The next checks its own.
+  if (context.sized && !(can_grow && context.grows))
+    KPACK_TRY(check_buffer(context, number, buffer, error));
   context.buffers()[number] = buffer;
   return KPACK_OK;
 }
@@ -135,4 +138,10 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
 
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error) {
   return bind(*context, arena_buffer, {static_cast<uint8_t*>(data), size}, error);
+}
+
+void kpack_set_seed(kpack_context* context, uint32_t seed) {
+  const uint32_t slot = context->variant.get<uint32_t>(VariantField::seed_slot) - 1;
+  if (slot < context->buffers()[slots_buffer].size / sizeof(int64_t))
+    context->slots[slot] = static_cast<int32_t>(~seed);
 }

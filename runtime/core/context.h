@@ -26,8 +26,10 @@ static_assert(Tensor::host_arena - Tensor::arena == host_arena_buffer, "in the o
 struct alignas(8) kpack_context {
   bool sized;    ///< The input shapes are known.
   bool checked;  ///< The buffers have been checked against the present sizes.
-  bool on_device;
   bool has_externals;
+  bool on_device : 1;
+  bool grows : 1;   ///< Runs decide the sizes of some buffers.
+  bool paused : 1;  ///< The present phase waits for larger buffers.
   uint32_t input_count;
   uint32_t output_count;
   kpack::core::Table variant;
@@ -93,6 +95,11 @@ void clear_slots(kpack_context& context);
 
 /// Works out every size that the symbolic dims decide, once those are in their slots.
 kpack_status infer_sizes(kpack_context& context, kpack_error* error);
+
+/// Forgets the memory that the last run came to need.
+inline kpack_status forget_growth(kpack_context& context, kpack_error* error) {
+  return can_grow && context.grows && context.sized ? infer_sizes(context, error) : KPACK_OK;
+}
 
 /// Runs part of the dim program.
 kpack_status run_instructions(kpack_context& context, uint32_t first, uint32_t count,

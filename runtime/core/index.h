@@ -7,6 +7,11 @@
 
 namespace kpack::core {
 
+// Only a host can find more memory during a run. A microcontroller refuses a plan that asks for it,
+// and so needs none of that code.
+#define KPACK_CAN_GROW (__STDC_HOSTED__ || UINTPTR_MAX > UINT32_MAX)
+inline constexpr bool can_grow = KPACK_CAN_GROW;
+
 struct Segment {
   enum Kind : uint32_t { code, constants, vendor };
   uint64_t offset;
@@ -33,7 +38,7 @@ struct Tensor {
 };
 
 struct Instruction {
-  enum Opcode : uint32_t { constant, add, multiply, divide, minimum, maximum, check };
+  enum Opcode : uint32_t { constant, add, multiply, divide, minimum, maximum, check, grow };
   Opcode opcode;
   uint32_t target;
   uint32_t left;
@@ -159,6 +164,7 @@ struct VariantField {
     stack_bytes,
     soc,
     host_arena_bytes,
+    seed_slot,
   };
 };
 

@@ -119,6 +119,9 @@ kpack_status run_instructions(kpack_context& context, uint32_t first, uint32_t c
     int64_t& target = slots[step.target];
     if (step.opcode == Instruction::constant) {
       target = static_cast<int64_t>(uint64_t{step.right} << 32 | step.left);
+    } else if (can_grow && step.opcode == Instruction::grow) {
+      context.grows = true;
+      context.checked = false;
     } else if (step.opcode != Instruction::check) {
       if (!calculate(step.opcode, slots[step.left], slots[step.right], target))
         return fail(error, KPACK_BAD_SHAPE, "a size overflows 64 bits");

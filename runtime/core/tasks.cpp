@@ -98,6 +98,19 @@ Span<Step> steps_of(const kpack_context& context) {
   return {steps.data + context.phase->first_step, context.phase->step_count};
 }
 
+/// KPACK_MORE if the buffers are large enough for the phase that has been entered.
+kpack_status wait_for_memory(kpack_context& context, kpack_error* error) {
+  const kpack_status status = check_buffers(context, error);
+  context.paused = status == KPACK_BUFFER_TOO_SMALL;
+  if (!context.paused) return status == KPACK_OK ? KPACK_MORE : status;
+  if (error != nullptr) error->status = KPACK_NEEDS_MEMORY;
+  return KPACK_NEEDS_MEMORY;
+}
+
+bool is_paused(const kpack_context& context) {
+  return can_grow && context.paused && context.phase != nullptr;
+}
+
 /// KPACK_MORE inside a phase, KPACK_OK past the last one.
 kpack_status enter(kpack_context& context, uint32_t index, kpack_error* error) {
   context.phase = nullptr;
@@ -106,7 +119,22 @@ kpack_status enter(kpack_context& context, uint32_t index, kpack_error* error) {
   const Phase& phase = phases[index];
   KPACK_TRY(run_instructions(context, phase.first_instruction, phase.instruction_count, error));
   context.phase = &phase;
-  return KPACK_MORE;
+  return can_grow && context.grows ? wait_for_memory(context, error) : KPACK_MORE;
+}
+
+/// Runs the phase that has been entered, and all that follow.
+kpack_status run_phases(kpack_context* context, const kpack_executor* executor,
+                        kpack_error* error) {
+  const Buffer& slots = context->buffers()[slots_buffer];
+  auto& task = *reinterpret_cast<kpack_task*>(slots.data + slots.size);
+  kpack_status status = KPACK_MORE;
+  for (; status == KPACK_MORE; status = kpack_advance(context, error)) {
+    for (const Step& step : steps_of(*context)) {
+      KPACK_TRY(write_task(*context, step, task, SIZE_MAX, error));
+      KPACK_TRY(kpack_execute(&task, executor, error));
+    }
+  }
+  return status;
 }
 
 KPACK_ONE_COPY kpack_status not_begun(kpack_error* error) {
@@ -132,6 +160,7 @@ void describe_launch(const kpack_context& context, uint32_t index, Table kernel,
 using namespace kpack::core;
 
 kpack_status kpack_begin(kpack_context* context, kpack_error* error) {
+  KPACK_TRY(forget_growth(*context, error));
   KPACK_TRY(check_buffers(*context, error));
   const kpack_status status = enter(*context, 0, error);
   return status == KPACK_MORE ? KPACK_OK : status;
@@ -140,6 +169,7 @@ kpack_status kpack_begin(kpack_context* context, kpack_error* error) {
 kpack_status kpack_advance(kpack_context* context, kpack_error* error) {
   const Phase* phase = context->phase;
   if (phase == nullptr) return not_begun(error);
+  if (is_paused(*context)) return wait_for_memory(*context, error);
   const bool holds = phase->condition < 0 || context->slots[phase->condition] != 0;
   return enter(*context, holds ? phase->next : phase->otherwise, error);
 }
@@ -176,14 +206,14 @@ kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint3
 
 kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, kpack_error* error) {
   KPACK_TRY(kpack_begin(context, error));
-  const Buffer& slots = context->buffers()[slots_buffer];
-  auto& task = *reinterpret_cast<kpack_task*>(slots.data + slots.size);
-  kpack_status status = KPACK_MORE;
-  for (; status == KPACK_MORE; status = kpack_advance(context, error)) {
-    for (const Step& step : steps_of(*context)) {
-      KPACK_TRY(write_task(*context, step, task, SIZE_MAX, error));
-      KPACK_TRY(kpack_execute(&task, executor, error));
-    }
-  }
-  return status;
+  return run_phases(context, executor, error);
 }
+
+#if KPACK_CAN_GROW
+kpack_status kpack_resume(kpack_context* context, const kpack_executor* executor,
+                          kpack_error* error) {
+  if (!is_paused(*context)) return fail(error, KPACK_INVALID_ARGUMENT, "no run needs memory");
+  const kpack_status status = wait_for_memory(*context, error);
+  return status == KPACK_MORE ? run_phases(context, executor, error) : status;
+}
+#endif

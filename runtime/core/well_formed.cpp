@@ -17,7 +17,7 @@ struct Schema {
   Type index[IndexField::entries + 2];
   Type entry[EntryField::metadata + 2];
   Type property[PropertyField::value + 2];
-  Type variant[VariantField::host_arena_bytes + 2];
+  Type variant[VariantField::seed_slot + 2];
   Type symbol[SymbolField::high + 2];
   Type guard[GuardField::second + 2];
   Type kernel[KernelField::tbe + 2];
@@ -47,7 +47,8 @@ constexpr Schema types = {
     text, one<uint32_t>, one<uint64_t>, one<uint32_t>, one<uint32_t>, texts, texts, many<Tensor>,
     many<Size>, records(offsetof(Schema, symbol)), one<uint32_t>, many<Instruction>, one<uint32_t>,
     records(offsetof(Schema, guard)), records(offsetof(Schema, kernel)), many<Step>, many<Phase>,
-    one<uint32_t>, one<uint32_t>, one<Size>, one<uint32_t>, one<uint32_t>, text, one<Size>},
+    one<uint32_t>, one<uint32_t>, one<Size>, one<uint32_t>, one<uint32_t>, text, one<Size>,
+    one<uint32_t>},
   /* symbol */ {text, one<int64_t>, one<int64_t>},
   /* guard */ {text, one<uint32_t>, one<uint32_t>},
   /* kernel */ {

@@ -11,7 +11,7 @@ template <typename Function, typename... Arguments>
 kpack_status call(Function function, Arguments... arguments) {
   kpack_error error;
   const kpack_status status = function(arguments..., &error);
-  if (status > KPACK_MORE) throw Error(error);
+  if (status > KPACK_MORE && status != KPACK_NEEDS_MEMORY) throw Error(error);
   return status;
 }
 

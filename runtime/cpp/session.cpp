@@ -1,10 +1,22 @@
 #include "kpack/session.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 #include "runtime/cpp/external_kernels.h"
 #include "runtime/cpp/from_core.h"
 #include "runtime/host/stacks.h"
 
 namespace kpack::runtime {
+namespace {
+
+/// What an output's buffer must hold by now: nothing, until the run has decided its size.
+size_t bytes_needed(const kpack_context& context, uint32_t output) {
+  const int64_t bytes = context.bound(context.tensors[context.input_count + output].bytes);
+  return static_cast<size_t>(std::max<int64_t>(bytes, 0));
+}
+
+}  // namespace
 
 Session::Session(Pack pack, const std::string& entry, std::shared_ptr<Device> device,
                  const KernelRegistry& kernels)
@@ -19,8 +31,12 @@ Session::~Session() = default;
 std::vector<Buffer> Session::allocate_outputs() const {
   std::vector<Buffer> buffers;
   buffers.reserve(variant().output_count);
-  for (size_t i = 0; i < variant().output_count; ++i)
-    buffers.push_back(device_->allocate(output(i, KPACK_BOUND).bytes));
+  call(core::forget_growth, std::ref(*context()));
+  const bool may_grow = context()->grows && context()->sized;
+  for (uint32_t i = 0; i < variant().output_count; ++i) {
+    buffers.push_back(
+        device_->allocate(may_grow ? bytes_needed(*context(), i) : output(i, KPACK_BOUND).bytes));
+  }
   return buffers;
 }
 
@@ -42,6 +58,7 @@ void Session::bind(std::span<const Buffer> inputs, std::span<const Buffer> outpu
     call(kpack_bind_output, context(), i, outputs[i].data, outputs[i].size);
     if (hold == Hold::shared) owners_[inputs.size() + i] = outputs[i].owner;
   }
+  if (context()->grows) call(core::forget_growth, std::ref(*context()));
   if (context()->checked) return;  // The shapes are those of the last run.
 
   if (const size_t bytes = arena_size(); bytes > arena_.size) arena_ = device_->allocate(bytes);
@@ -51,6 +68,41 @@ void Session::bind(std::span<const Buffer> inputs, std::span<const Buffer> outpu
   if (const auto bytes = static_cast<size_t>(host_bytes); bytes > host_arena_.size)
     host_arena_ = host_device()->allocate(bytes);
   call(kpack_bind_host_arena, context(), host_arena_.data, host_arena_.size);
+}
+
+Buffer Session::output_buffer(size_t index) const {
+  if (index >= variant().output_count)
+    throw Error(KPACK_INVALID_ARGUMENT, "there is no output " + std::to_string(index));
+  const size_t number = variant().input_count + index;
+  const core::Buffer& bound = context()->buffers()[core::first_input_buffer + number];
+  return {bound.data, bound.size, owners_[number]};
+}
+
+void Session::set_seed(uint32_t seed) { kpack_set_seed(context(), seed_ = seed); }
+
+void Session::grow() {
+  const size_t arena_bytes = arena_size();
+  uint64_t total = arena_bytes;
+  for (uint32_t i = 0; i < variant().output_count; ++i)
+    total = std::min<uint64_t>(total + bytes_needed(*context(), i), INT64_MAX);
+  if (total > max_memory_) {
+    throw Error(KPACK_NEEDS_MEMORY, "the values of the inputs call for " + std::to_string(total) +
+                                        " bytes of memory, past the limit of " +
+                                        std::to_string(max_memory_));
+  }
+  for (uint32_t i = 0; i < variant().output_count; ++i) {
+    if (bytes_needed(*context(), i) <= output_buffer(i).size) continue;
+    const Buffer larger = device_->allocate(bytes_needed(*context(), i));
+    call(kpack_bind_output, context(), i, larger.data, larger.size);
+    owners_[variant().input_count + i] = larger.owner;
+  }
+  if (arena_bytes <= arena_.size) return;
+  // Doubling keeps a loop that grows on every trip from copying the arena on each.
+  const Buffer larger = device_->allocate(
+      std::max<uint64_t>(arena_bytes, std::min<uint64_t>(2 * arena_.size, max_memory_)));
+  if (arena_.size > 0) std::memcpy(larger.data, arena_.data, arena_.size);
+  call(kpack_bind_arena, context(), larger.data, larger.size);
+  arena_ = larger;
 }
 
 TaskList Session::tasks(uint32_t stream) const {
@@ -70,10 +122,16 @@ TaskList Session::tasks(uint32_t stream) const {
 
 void Session::run_phases(const std::function<void()>& run_phase) {
   externals_->unwrapping([&] {
+    if (seed_ != 0) set_seed(seed_);
     call(kpack_begin, context());
-    do {
-      run_phase();
-    } while (call(kpack_advance, context()) == KPACK_MORE);
+    for (kpack_status status = KPACK_MORE; status != KPACK_OK;
+         status = call(kpack_advance, context())) {
+      if (status == KPACK_NEEDS_MEMORY) {
+        grow();
+      } else {
+        run_phase();
+      }
+    }
   });
 }
 
@@ -123,7 +181,12 @@ bool Session::runs_inline() const {
 
 void Session::run() {
   if (runs_inline()) {
-    externals_->unwrapping([&] { call(kpack_run, context(), device_->executor()); });
+    externals_->unwrapping([&] {
+      if (seed_ != 0) set_seed(seed_);
+      for (auto go = kpack_run; call(go, context(), device_->executor()) == KPACK_NEEDS_MEMORY;
+           go = kpack_resume)
+        grow();
+    });
     return;
   }
   while (streams_.size() < variant().stream_count)

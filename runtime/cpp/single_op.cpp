@@ -89,6 +89,9 @@ TensorInfo SingleOp::output(size_t index) const {
 
 const Buffer& SingleOp::output_data(size_t index) const {
   output(index);
+  // Values may have made the output larger than the buffer that it was given.
+  if (const Buffer used = ran_->session().output_buffer(index); used.size > outputs_[index].size)
+    outputs_[index] = used;
   return outputs_[index];
 }
 

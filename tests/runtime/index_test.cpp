@@ -110,8 +110,9 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                   V::VT_ARENA_ALIGNMENT,
                   V::VT_STACK_BYTES,
                   V::VT_SOC,
-                  V::VT_HOST_ARENA_BYTES},
-                 core::VariantField::host_arena_bytes));
+                  V::VT_HOST_ARENA_BYTES,
+                  V::VT_SEED_SLOT},
+                 core::VariantField::seed_slot));
 }
 
 TEST_CASE("the core lays out structs as the schema does") {

@@ -131,7 +131,7 @@ std::pair<const schema::VariantT&, const Board&> choose_board(const schema::Entr
 }
 
 std::string make_job(const Board& board, const schema::VariantT& variant, const std::string& entry,
-                     Bytes pack, const std::vector<Array>& inputs) {
+                     Bytes pack, const std::vector<Array>& inputs, uint32_t seed) {
   std::string bytes = std::string(sizeof(emulator::Job), 0) + entry + '\0';
   const auto append = [&](const void* data, size_t size, int64_t alignment) {
     bytes.resize(static_cast<size_t>(round_up(std::ssize(bytes), alignment)));
@@ -146,7 +146,7 @@ std::string make_job(const Board& board, const schema::VariantT& variant, const 
                        0,
                        board.ram,
                        board.ram_size,
-                       0};
+                       seed};
   for (const Array& input : inputs) {
     kpack_shape shape = {static_cast<uint32_t>(input.shape().size()), {}};
     std::copy_n(input.shape().begin(), std::min<size_t>(shape.rank, KPACK_MAX_RANK), shape.dims);
@@ -269,9 +269,10 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
                                   ? joined(without_stored_variants(bytes).finish())
                                   : std::string();
   const std::string firmware = link_firmware(board);
-  const std::string result = run_qemu(
-      board, firmware,
-      make_job(board, variant, entry.name, resized.empty() ? bytes : bytes_of(resized), inputs));
+  const std::string result =
+      run_qemu(board, firmware,
+               make_job(board, variant, entry.name, resized.empty() ? bytes : bytes_of(resized),
+                        inputs, options.seed));
   Bytes rest = bytes_of(result);
   const auto take = [&](size_t size) {
     if (size > rest.size()) throw Error("the emulated board's report is cut short");

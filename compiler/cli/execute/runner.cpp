@@ -66,6 +66,8 @@ Runner::Runner(const RunOptions& options) {
   session_.emplace(pack, options.entry,
                    open_device(options.device.empty() && needs_ascend ? "ascend" : options.device,
                                kpack_pool_executor(pool)));
+  session_->set_seed(options.seed);
+  session_->set_max_memory(options.max_memory);
 }
 
 void Runner::bind(std::vector<Array> inputs) {
@@ -74,22 +76,29 @@ void Runner::bind(std::vector<Array> inputs) {
   session_->resize(shapes);
 
   runtime::Device& device = *session_->device();
+  std::vector<runtime::Buffer> buffers;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    device.upload(inputs_.emplace_back(device.allocate(session_->input(i).bytes)),
+    device.upload(buffers.emplace_back(device.allocate(session_->input(i).bytes)),
                   inputs[i].bytes().data(), inputs[i].bytes().size());
     inputs[i] = {};
   }
-  outputs_ = session_->allocate_outputs();
-  session_->bind(inputs_, outputs_);
+  session_->bind(buffers, session_->allocate_outputs());
+}
+
+void Runner::run() try { session_->run(); } catch (const runtime::Error& error) {
+  if (error.status() != KPACK_NEEDS_MEMORY) throw;
+  throw Error("{}\n  if those values are right, raise the limit with --max-memory BYTES",
+              error.what());
 }
 
 std::vector<std::pair<std::string, Array>> Runner::outputs() const {
   std::vector<std::pair<std::string, Array>> arrays;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
+  for (size_t i = 0; i < session_->variant().output_count; ++i) {
     const runtime::TensorInfo info = session_->output(i);
     const Array& array =
         arrays.emplace_back(info.name, Array(static_cast<DType>(info.dtype), info.shape)).second;
-    session_->device()->download(array.bytes().data(), outputs_[i], array.bytes().size());
+    session_->device()->download(array.bytes().data(), session_->output_buffer(i),
+                                 array.bytes().size());
   }
   return arrays;
 }

@@ -35,6 +35,8 @@ struct RunOptions {
   std::string device;
   bool emulates = false;
   std::optional<std::string> key = std::nullopt;
+  uint32_t seed = 0;
+  uint64_t max_memory = runtime::Session::default_max_memory;
   DimValues dims = {};  ///< Of inputs that are made up.
 };
 
@@ -50,13 +52,12 @@ class Runner {
 
   /// Infers shapes from the inputs, and allocates and binds everything.
   void bind(std::vector<Array> inputs);
+  void run();
   std::vector<std::pair<std::string, Array>> outputs() const;
 
  private:
   std::shared_ptr<kpack_pool> pool_;
   std::optional<runtime::Session> session_;
-  std::vector<runtime::Buffer> inputs_;
-  std::vector<runtime::Buffer> outputs_;
 };
 
 }  // namespace kpack::cli

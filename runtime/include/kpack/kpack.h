@@ -39,6 +39,7 @@ typedef enum kpack_status {
   KPACK_SYSTEM_ERROR = 14,
   KPACK_DEVICE_ERROR = 15,
   KPACK_UNTRUSTED = 16,
+  KPACK_NEEDS_MEMORY = 17,         /* not an error: see kpack_resume */
   KPACK_STATUS_32_BITS = INT32_MAX /* for compilers that shorten enums */
 } kpack_status;
 
@@ -165,7 +166,8 @@ typedef enum kpack_sizing {
   /* The real figure. It is KPACK_SIZE_UNKNOWN until kpack_resize, or the run, has decided it. */
   KPACK_ACTUAL = 0,
   /* What to allocate: the most for the present input shapes or, before kpack_resize, for the
-   * upper end of each range. It is KPACK_SIZE_UNKNOWN if that range is unbounded. */
+   * upper end of each range. It is KPACK_SIZE_UNKNOWN if that range is unbounded, or if values
+   * decide the size with no bound and the run has not come to them: see kpack_resume. */
   KPACK_BOUND = 1,
   KPACK_SIZING_32_BITS = INT32_MAX
 } kpack_sizing;
@@ -225,6 +227,10 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
  * Fails with MISALIGNED or, once the shapes are known, BUFFER_TOO_SMALL. */
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error);
 
+/* Sets the seed of the entry's random ops, if it has any. The same seed gives the same numbers on
+ * every run. kpack_resize sets it back to 0. */
+void kpack_set_seed(kpack_context* context, uint32_t seed);
+
 /* Runs all blocks of a kernel, on whatever threads it likes, and returns the first nonzero result
  * or 0. `args` is complete but for its block_index. */
 typedef struct kpack_executor {
@@ -237,8 +243,19 @@ typedef struct kpack_executor {
  * unbound or short; BAD_SHAPE if a dim that values decide fails a check; KERNEL_FAILED for a bad
  * value, such as an index out of range, or if an external op fails; NOT_FOUND if an external op
  * has no implementation; or UNSUPPORTED_TASK for a device's variant. The outputs are then
- * undefined, but the context can run again. */
+ * undefined, but the context can run again. It may also pause, with NEEDS_MEMORY. */
 kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, kpack_error* error);
+
+/* Goes on with a run that has paused with KPACK_NEEDS_MEMORY, which happens only on a host, and
+ * only where values decide a size that has no bound. Such an output needs no buffer at first.
+ *
+ * During the pause, kpack_arena_size and kpack_tensor with KPACK_BOUND give the sizes needed so
+ * far. Bind larger buffers in place of those that are short. A new arena must start with the bytes
+ * of the old one; an output that is short holds nothing yet. Values can ask for any size, so refuse
+ * what is absurd: a paused run may simply be left.
+ * Fails as kpack_run does, or with INVALID_ARGUMENT if no run is paused. */
+kpack_status kpack_resume(kpack_context* context, const kpack_executor* executor,
+                          kpack_error* error);
 
 #ifdef __cplusplus
 }

@@ -19,7 +19,13 @@ class Session : public ShapeInferenceEngine {
                    const KernelRegistry& kernels = {});
   ~Session();
 
-  /// Buffers on the session's device, each large enough for the present shapes.
+  /// The most that a run may come to need, in its arena and its outputs together. It applies
+  /// only to memory that values decide, so that an absurd value is an error and not a swapping
+  /// host.
+  static constexpr uint64_t default_max_memory = uint64_t{4} << 30;
+
+  /// Buffers on the session's device, each large enough for the present shapes. One whose size only
+  /// the run can tell is empty.
   std::vector<Buffer> allocate_outputs() const;
 
   /// Binds the device's buffers, and grows the arena if need be. The session shares each buffer's
@@ -31,6 +37,14 @@ class Session : public ShapeInferenceEngine {
   void run();
   /// The same on one queue, from work that a stream is doing.
   void run(Queue& queue);
+
+  /// Where an output lies. That is the buffer that was bound, unless values made the output too
+  /// large for it. The session has then allocated another.
+  Buffer output_buffer(size_t index) const;
+
+  void set_max_memory(uint64_t bytes) { max_memory_ = bytes; }
+  /// Of the entry's random ops. It starts as 0, and lasts through resizes.
+  void set_seed(uint32_t seed);
 
   /// The present phase's tasks for a stream, between `kpack_begin` and `kpack_advance`.
   TaskList tasks(uint32_t stream) const;
@@ -44,6 +58,7 @@ class Session : public ShapeInferenceEngine {
   enum class Hold : uint8_t { shared, borrowed };
 
   void bind(std::span<const Buffer> inputs, std::span<const Buffer> outputs, Hold hold);
+  void grow();
   bool runs_inline() const;
   void run_phases(const std::function<void()>& run_phase);
   void run_phase_on_streams();
@@ -55,6 +70,8 @@ class Session : public ShapeInferenceEngine {
   Buffer arena_;
   Buffer host_arena_;
   std::vector<std::unique_ptr<Stream>> streams_;
+  uint64_t max_memory_ = default_max_memory;
+  uint32_t seed_ = 0;
 };
 
 }  // namespace kpack::runtime

@@ -93,7 +93,7 @@ class SingleOp {
   // Of the last run.
   std::optional<OpHandle> ran_;
   std::shared_ptr<Stream> ran_on_;
-  std::vector<Buffer> outputs_;
+  mutable std::vector<Buffer> outputs_;
 };
 
 }  // namespace kpack::runtime

@@ -112,6 +112,7 @@ class Run {
                              &error_));
     check(kpack_resize(context_, reinterpret_cast<const kpack_shape*>(base + job.shapes_offset),
                        variant.input_count, &error_));
+    if (job.seed != 0) kpack_set_seed(context_, job.seed);
 
     const char* data = base + job.data_offset;
     for (uint32_t i = 0; i < variant.input_count; ++i) {
@@ -119,15 +120,10 @@ class Run {
       check(kpack_bind_input(context_, i, data, bytes, &error_));
       data += (bytes + 7) / 8 * 8;
     }
-    auto* outputs = static_cast<void**>(take(uint64_t{variant.output_count} * sizeof(void*)));
-    for (uint32_t i = 0; i < variant.output_count; ++i) {
-      const size_t bytes = size_of(KPACK_OUTPUT, i, KPACK_BOUND);
-      check(kpack_bind_output(context_, i, outputs[i] = take(bytes), bytes, &error_));
-    }
-    int64_t arena_bytes = 0;
-    check(kpack_arena_size(context_, KPACK_BOUND, &arena_bytes, &error_));
-    check(kpack_bind_arena(context_, take(static_cast<uint64_t>(arena_bytes)),
-                           static_cast<size_t>(arena_bytes), &error_));
+    output_count_ = variant.output_count;
+    outputs_ = static_cast<Block*>(take(uint64_t{output_count_} * sizeof(Block)));
+    for (uint32_t i = 0; i < output_count_; ++i) outputs_[i] = {};
+    provide_memory();
 
     Outcome outcome = measure();
     check_guards();
@@ -136,22 +132,52 @@ class Run {
     for (uint32_t i = 0; i < variant.output_count; ++i) {
       const size_t bytes = size_of(KPACK_OUTPUT, i, KPACK_ACTUAL);
       write(&info_.shape, sizeof info_.shape);
-      write(outputs[i], bytes);
+      write(outputs_[i].data, bytes);
     }
     finish();
   }
 
  private:
+  struct Block {
+    void* data;
+    size_t size;
+  };
+
   static constexpr size_t stack_bytes = (sizeof(void*) == 8 ? 96 : 16) << 10;
   static constexpr size_t guard_bytes = 64;
   static constexpr char paint = 0x5a;
+
+  /// Binds outputs and an arena of just the sizes that are needed so far.
+  void provide_memory() {
+    for (uint32_t i = 0; i < output_count_; ++i) {
+      kpack_tensor(context_, KPACK_OUTPUT, i, KPACK_BOUND, &info_, nullptr);
+      if (info_.bytes < 0 || !enlarge(outputs_[i], info_.bytes)) continue;
+      check(kpack_bind_output(context_, i, outputs_[i].data, outputs_[i].size, &error_));
+    }
+    int64_t arena_bytes = 0;
+    check(kpack_arena_size(context_, KPACK_BOUND, &arena_bytes, &error_));
+    enlarge(arena_, arena_bytes);
+    check(kpack_bind_arena(context_, arena_.data, arena_.size, &error_));
+  }
+
+  bool enlarge(Block& block, int64_t bytes) {
+    if (block.data != nullptr && static_cast<uint64_t>(bytes) <= block.size) return false;
+    const Block larger = {take(static_cast<uint64_t>(bytes)), static_cast<size_t>(bytes)};
+    if (block.size > 0) __builtin_memcpy(larger.data, block.data, block.size);
+    block = larger;
+    return true;
+  }
 
   [[gnu::noinline]] Outcome measure() {
     volatile char* floor = stack_top - stack_bytes;
     const auto* frame = static_cast<const char*>(__builtin_frame_address(0));
     for (volatile char* next = floor; next < frame - 128; ++next) *next = paint;
     const uint32_t start = ticks_since(0);
-    const kpack_status status = kpack_run(context_, nullptr, &error_);
+    kpack_status status = kpack_run(context_, nullptr, &error_);
+    if constexpr (sizeof(void*) == 8) {  // A microcontroller's run never pauses.
+      for (; status == KPACK_NEEDS_MEMORY; status = kpack_resume(context_, nullptr, &error_))
+        provide_memory();
+    }
     const uint32_t ticks = ticks_since(start);
     while (*floor == paint) ++floor;
     check(status);
@@ -223,6 +249,9 @@ class Run {
   uintptr_t file_ = 0;
   uint64_t used_ = 0;
   kpack_context* context_ = nullptr;
+  uint32_t output_count_ = 0;
+  Block* outputs_ = nullptr;
+  Block arena_ = {};
   kpack_error error_;
   kpack_tensor_info info_;
 };

@@ -16,7 +16,7 @@ struct Job {
   uint32_t data_offset;  ///< Each input is padded to 8 bytes.
   uint32_t ram_start;
   uint32_t ram_size;
-  uint32_t reserved;
+  uint32_t seed;
 };
 
 /// The file "result" starts with this. An error's text follows, or each output's shape and bytes.
