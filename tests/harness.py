@@ -117,13 +117,17 @@ def model(*arguments, opset=13, **options):
     return helper.make_model(graph(*arguments, **options), opset_imports=imports, ir_version=10)
 
 
-def onnx_runtime(source, *inputs):
+def onnx_runtime_session(source):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
-    session = onnxruntime.InferenceSession(source, options)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def onnx_runtime(source, *inputs):
+    session = onnx_runtime_session(source)
     return session.run(None, {i.name: x for i, x in zip(session.get_inputs(), inputs, strict=True)})
 
 
@@ -147,6 +151,21 @@ def assert_close(actual, expected, rtol=1e-3, atol=None):
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         absolute = 1e-4 * largest + 1e-6 if atol is None else atol
         np.testing.assert_allclose(got.astype(np.float64), wanted, relative, absolute)
+
+
+def check(folder, source, *input_sets, flags=()):
+    """Compiles a model, and holds it to ONNX Runtime on each set of inputs."""
+    pack = Pack(folder, source, *flags)
+    emulate = ["--emulate"] if "--target" in flags else []
+    for inputs in input_sets:
+        inputs = [np.asarray(x) for x in inputs]
+        assert_close(pack.run(*inputs, flags=emulate), onnx_runtime(source, *inputs))
+    return pack
+
+
+def parsed(text, opset=18):
+    """A model from a graph in ONNX's text syntax."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {text}')
 
 
 def described(x, **keys):

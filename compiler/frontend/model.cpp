@@ -1,6 +1,7 @@
 #include "compiler/frontend/model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/frontend/onnx.h"
 #include "compiler/frontend/singleop.h"
@@ -35,6 +36,26 @@ std::vector<Model> read_models(const std::filesystem::path& path, std::string co
   });
   for (Model& model : models) model.source = path.string();
   return models;
+}
+
+void list_reads(const Node& node, std::vector<const std::string*>& names) {
+  for (const std::string& input : node.inputs) names.push_back(&input);
+  if (node.dialect == Dialect::function) return;
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* body = std::get_if<std::shared_ptr<const ModelGraph>>(&attribute);
+    if (body == nullptr) continue;
+    std::vector<const std::string*> inner;
+    std::set<std::string> own;
+    for (const TensorSpec& input : (*body)->inputs) own.insert(input.name);
+    for (const auto& [stored, values] : (*body)->constants) own.insert(stored);
+    for (const Node& each : (*body)->nodes) {
+      list_reads(each, inner);
+      own.insert(each.outputs.begin(), each.outputs.end());
+    }
+    for (const std::string& output : (*body)->outputs) inner.push_back(&output);
+    std::ranges::copy_if(inner, std::back_inserter(names),
+                         [&](const std::string* read) { return !own.contains(*read); });
+  }
 }
 
 }  // namespace kpack

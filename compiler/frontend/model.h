@@ -19,7 +19,7 @@ inline constexpr int64_t max_streams = 64;
 
 /// A fixed dim has low == high.
 struct DimSpec {
-  int64_t low = 1;
+  int64_t low = 0;
   std::optional<int64_t> high;
   std::string name;
 
@@ -94,6 +94,9 @@ struct ModelGraph {
   std::map<std::string, TensorSpec> declared;
   std::vector<Node> nodes;
 };
+
+/// Adds the names that a node reads, those that its subgraphs take from outside included.
+void list_reads(const Node& node, std::vector<const std::string*>& names);
 
 /// What becomes one entry.
 struct Model {

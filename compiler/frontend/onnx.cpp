@@ -50,7 +50,7 @@ TensorSpec read_spec(const onnx::ValueInfoProto& value) {
         dim.dim_param() != "?" && dim.dim_param() != "None" && dim.dim_param() != "-1";
     const bool is_fixed = dim.has_dim_value() && dim.dim_value() >= 0;
     shape.push_back(is_fixed ? DimSpec::fixed(dim.dim_value())
-                             : DimSpec{1, std::nullopt, is_named ? dim.dim_param() : ""});
+                             : DimSpec{0, std::nullopt, is_named ? dim.dim_param() : ""});
   }
   return spec;
 }

@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/ir/dim.h"
+#include "compiler/ir/expr.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 namespace {
@@ -98,8 +99,10 @@ std::optional<Dim> finite(const Interval& range, bool upper) {
 }
 
 bool is_late(const VarSet& vars) {
-  return std::ranges::any_of(vars.atoms(),
-                             [](const Atom* v) { return v->kind != Atom::Kind::symbol; });
+  return std::ranges::any_of(vars.atoms(), [](const Atom* var) {
+    if (var->formula) return is_late(var->formula->vars);
+    return var->kind != Atom::Kind::symbol && var->kind != Atom::Kind::growing;
+  });
 }
 
 std::optional<Dim> bound(const AtomRef& atom, bool upper) {
@@ -123,18 +126,26 @@ std::optional<Dim> bound(const AtomRef& atom, bool upper) {
   return std::nullopt;
 }
 
+std::optional<Dim> bound(const Term& term, bool upper) {
+  const bool rising =
+      term.factors.size() == 1 ||
+      std::ranges::all_of(term.factors, [](const AtomRef& f) { return f->range.low >= 0; });
+  if (auto end = rising ? std::nullopt : finite(Dim({term}, 0).range(), upper)) return end;
+  Dim product = rising ? term.coefficient : std::abs(term.coefficient) * (upper ? 1 : -1);
+  for (const AtomRef& atom : term.factors) {
+    const auto factor = bound(atom, !rising || upper == (term.coefficient > 0));
+    const auto least = rising ? factor : bound(atom, false);
+    if (!factor || !least) return std::nullopt;
+    product = product * (rising ? *factor : max(*factor, -*least));
+  }
+  return product;
+}
+
 std::optional<Dim> bound(const Dim& dim, bool upper) {
   if (!is_late(dim.vars()) && !dim.reads_data()) return dim;
   Dim sum = dim.constant();
   for (const Term& term : dim.terms()) {
-    const bool rising =
-        term.factors.size() == 1 ||
-        std::ranges::all_of(term.factors, [](const AtomRef& f) { return f->range.low >= 0; });
-    std::optional<Dim> product = rising ? term.coefficient : finite(Dim({term}, 0).range(), upper);
-    for (size_t i = 0; rising && product && i < term.factors.size(); ++i) {
-      const auto factor = bound(term.factors[i], upper == (term.coefficient > 0));
-      product = factor ? std::optional(*product * *factor) : std::nullopt;
-    }
+    const std::optional<Dim> product = bound(term, upper);
     if (!product) return std::nullopt;
     sum = sum + *product;
   }
@@ -151,6 +162,7 @@ double guess(const Atom& atom) {
     case Atom::Kind::divide: return std::floor(guess(atom.left) / std::max(1.0, guess(atom.right)));
     case Atom::Kind::minimum: return std::min(guess(atom.left), guess(atom.right));
     case Atom::Kind::maximum: return std::max(guess(atom.left), guess(atom.right));
+    case Atom::Kind::derived: return atom.has_high() ? guess(atom.right) : usual_extent;
     default: return std::max(guess(atom.left), std::min(usual_extent, guess(atom.right)));
   }
 }
@@ -197,7 +209,30 @@ bool fits_int32(const Dim& dim) {
 
 bool proves(const Dim& dim) { return Prover().prove(dim); }
 
-std::optional<Dim> capacity_of(const Dim& dim) { return bound(dim, true); }
+VarSet sources_of(const VarSet& vars) {
+  VarSet sources;
+  for (const Atom* var : vars.atoms())
+    sources.add(var->formula ? sources_of(var->formula->vars) : var->vars);
+  return sources;
+}
+
+bool is_older(const Dim& dim, const Var& start) {
+  const VarSet sources = sources_of(dim.vars());
+  return sources.empty() || sources.atoms().back()->id < start->id;
+}
+
+bool is_early(const Dim& dim) {
+  const VarSet sources = sources_of(dim.vars());
+  return !dim.reads_data() && std::ranges::all_of(sources.atoms(), [](const Atom* var) {
+    return var->kind == Atom::Kind::symbol;
+  });
+}
+
+std::optional<Dim> capacity_of(const Dim& dim) try {
+  return bound(dim, true);
+} catch (const Error&) {
+  return std::nullopt;  // A bound that overflows is none.
+}
 
 int64_t estimate(const Dim& dim) {
   if (dim.is_constant()) return dim.constant();

@@ -254,13 +254,15 @@ bool Dim::operator==(const Dim& other) const {
           (sum_ && other.sum_ && sum_->fingerprint == other.sum_->fingerprint));
 }
 
-Var::Var(Atom::Kind kind, std::string name, Dim low, Dim high, int lanes) {
+Var::Var(Atom::Kind kind, std::string name, Dim low, Dim high, int lanes,
+         std::shared_ptr<const ExprNode> formula) {
   static std::atomic<uint64_t> count = 0;
   auto atom = std::make_shared<Atom>();
   atom->kind = kind;
   atom->name = std::move(name);
   atom->id = ++count;
   atom->lanes = lanes;
+  atom->formula = std::move(formula);
   atom->range = {low.range().low, std::max(low.range().low, high.range().high)};
   atom->left = std::move(low);
   atom->right = std::move(high);

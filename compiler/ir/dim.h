@@ -85,9 +85,11 @@ class Dim {
 
 struct Atom : std::enable_shared_from_this<Atom> {
   enum class Kind : uint8_t {
-    symbol,  ///< A dim that input shapes decide.
-    late,    ///< A dim that only a run decides.
-    index,   ///< A loop variable.
+    symbol,   ///< A dim that input shapes decide.
+    late,     ///< A dim that only a run decides. Buffers have room for its upper bound.
+    growing,  ///< A late dim that has no upper bound. Buffers get their room once it is known.
+    derived,  ///< A dim that others decide, by a `formula` that is no plain polynomial.
+    index,    ///< A loop variable.
     divide,
     minimum,
     maximum,
@@ -98,6 +100,7 @@ struct Atom : std::enable_shared_from_this<Atom> {
   Dim left;   ///< An operand, or a variable's least value.
   Dim right;  ///< An operand, or a variable's greatest value.
   std::shared_ptr<const ExprNode> value;
+  std::shared_ptr<const ExprNode> formula;  ///< An int64 that mentions no loop variable.
   std::string name;
   uint64_t id = 0;  ///< A variable's age; otherwise that of the youngest variable inside.
   int lanes = 1;    ///< Above 1 for a variable that counts the lanes of a vector this wide.
@@ -115,7 +118,8 @@ class Var {
  public:
   Var() = default;
   explicit Var(const Atom* atom) : atom_(atom->shared_from_this()) {}
-  Var(Atom::Kind kind, std::string name, Dim low, Dim high, int lanes = 1);
+  Var(Atom::Kind kind, std::string name, Dim low, Dim high, int lanes = 1,
+      std::shared_ptr<const ExprNode> formula = nullptr);
 
   /// Runs over [0, extent).
   static Var index(const Dim& extent, int lanes = 1);
@@ -160,7 +164,15 @@ bool fits_int32(const Dim& dim);
 /// Whether `dim >= 0` is certain.
 bool proves(const Dim& dim);
 
-/// A value that `dim` never exceeds and that mentions no late dim, if there is one.
+/// `vars`, with each derived dim replaced by those that it is derived from.
+VarSet sources_of(const VarSet& vars);
+/// Whether all that decides it was made before `start`.
+bool is_older(const Dim& dim, const Var& start);
+/// Whether input shapes alone decide it.
+bool is_early(const Dim& dim);
+
+/// A value that `dim` never exceeds and that mentions no late dim, if there is one. It may mention
+/// growing dims.
 std::optional<Dim> capacity_of(const Dim& dim);
 
 /// A guess at its value, for making choices: as an integer, and for arithmetic that may overflow.

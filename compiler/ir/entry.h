@@ -12,6 +12,7 @@ struct Entry {
   std::vector<std::string> output_names;
   std::shared_ptr<const schema::OpT> op = nullptr;   ///< If it is a single op of a JSON file.
   std::map<std::string, std::string> metadata = {};  ///< The source model's own.
+  Var seed = {};                                     ///< What its random ops read, if it has any.
 };
 
 }  // namespace kpack

@@ -76,6 +76,7 @@ class Machine {
   }
 
   Column translate(const Atom& atom) {
+    if (atom.formula) return translate(Expr(atom.formula));
     if (atom.is_var()) return vars_.at(&atom);
     if (atom.value) return translate(Expr(atom.value));
     const Scalar* a = translate(atom.left);
@@ -283,6 +284,12 @@ Array Evaluator::evaluate(const Tensor& tensor) {
     values_[tensor] = run(tensor);
   }
   return values_[tensor].front();
+}
+
+int64_t value_at(const Dim& dim, const Var& var, int64_t value) {
+  Evaluator evaluator;
+  evaluator.bind(var, value);
+  return evaluator.evaluate(compute_over({}, Expr(dim))).at(0).integer;
 }
 
 }  // namespace kpack

@@ -26,4 +26,7 @@ class Evaluator {
 
 inline Array evaluate(const Tensor& constant) { return Evaluator().evaluate(constant); }
 
+/// A Dim that only `var` decides, where that is `value`.
+int64_t value_at(const Dim& dim, const Var& var, int64_t value);
+
 }  // namespace kpack

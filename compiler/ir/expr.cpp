@@ -47,7 +47,7 @@ bool is_moderate(const Term& term) {
       most *= bound;
       continue;
     }
-    if (unbounded == nullptr || (unbounded == factor.get() && factor->kind != Atom::Kind::symbol))
+    if (unbounded == nullptr || (unbounded == factor.get() && factor->kind == Atom::Kind::index))
       most *= extent;
     unbounded = factor.get();
   }

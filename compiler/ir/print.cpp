@@ -86,6 +86,7 @@ std::string Printer::print(const Atom& atom) {
     return fmt::format("({} / {})", grouped(atom.left, left), grouped(atom.right, right));
   }
   if (const auto known = vars_.find(&atom); known != vars_.end()) return known->second;
+  if (atom.formula) return '{' + print(Expr(atom.formula)) + '}';
   if (!atom.name.empty()) return atom.name;
   if (atom.lanes > 1) return fmt::format("lane({} of {})", print(atom.right + 1), atom.lanes);
   std::string name = fmt::format("i{}", vars_.size());

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "compiler/ir/evaluate.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/shape_arithmetic.h"
 #include "packer/support/error.h"
 
 namespace kpack {
@@ -13,94 +13,101 @@ namespace {
 
 thread_local Scope* innermost = nullptr;
 
-/// Exporters do arithmetic on shapes in int32. It stays symbolic, under a guard that it does not
-/// wrap.
-Expr without_wrapping(const Expr& x) {
-  const auto may_wrap = [](const Expr& part) {
-    return part.is(Op::index) && part.dtype() == DType::int32;
-  };
-  const auto is_dim = [&](const Expr& part) { return may_wrap(part) || part.is(Op::literal); };
-  const bool is_arithmetic = x.is(Op::negate) || x.is(Op::abs) ||
-                             (x->op >= Op::add && x->op <= Op::maximum) ||
-                             (x->op >= Op::equal && x->op <= Op::less_equal);
-  if (!(is_arithmetic || (x.is(Op::cast) && x.dtype() == DType::int64)) ||
-      std::ranges::none_of(x->operands, may_wrap) || !std::ranges::all_of(x->operands, is_dim))
-    return x;
-  std::vector<Expr> wide;
-  for (const Expr& part : x->operands) {
-    const Dim dim = part.is(Op::index) ? part->dims[0] : part->value.integer;
-    if (dim.reads_data() ||
-        std::ranges::count(dim.vars().atoms(), Atom::Kind::index, &Atom::kind) > 0)
-      return x;
-    require(min(INT32_MAX - dim, dim - INT32_MIN), "a size must be within the limit of an int32",
-            dim, INT32_MAX);
-    wide.emplace_back(dim);
-  }
-  if (x.is(Op::cast)) return wide[0];
-  return cast(x.dtype(),
-              wide.size() == 1 ? unary(x->op, wide[0]) : binary(x->op, wide[0], wide[1]));
-}
-
-class Resolver {
- public:
-  Expr operator()(const Expr& x) {
-    return Rewriter([this](const Expr& part) {
-      if (part.is(Op::reduce)) return unroll(part);
-      return part.is(Op::load) ? look_through(part) : without_wrapping(part);
-    })(x);
-  }
-
- private:
-  Expr look_through(const Expr& load) {
-    const Tensor tensor = tensor_of(load);
-    if (tensor->reads_input || !std::ranges::all_of(load->dims, &Dim::is_constant)) return load;
-    if (const auto known = elements_.find(load->fingerprint); known != elements_.end())
-      return known->second;
-    Expr element = load;
-    if (tensor->is_constant) {
-      element = constant(evaluator_.evaluate(tensor)).stored(load->dims);
-    } else if (const auto* compute = tensor.as<Compute>()) {
-      element = (*this)(element_of(*compute, load->dims));
-    }
-    return elements_[load->fingerprint] = element;
-  }
-
-  /// A reduction over a shape is as short as a rank.
-  Expr unroll(const Expr& reduction) {
-    const Shape extents = extents_of(reduction->bound);
-    const Dim count = volume(extents);
-    if (!count.is_constant() || count.constant() > max_rank) return reduction;
-    Expr result = identity_of(reduction->combiner, reduction.dtype());
-    for (int64_t i = 0; i < count.constant(); ++i) {
-      const Expr item = Rewriter().replace(reduction->bound, unflatten(i, extents))(reduction[0]);
-      result = binary(reduction->combiner, result, (*this)(item));
-    }
-    return result;
-  }
-
-  Evaluator evaluator_;
-  FingerprintMap<Expr> elements_;
-};
-
 }  // namespace
 
-Scope::Scope() : outer_(innermost), start_(placeholder(DType::none, {})), origin_(origin()) {
+struct Scope::Shared {
+  DimRanges ranges;
+  std::vector<Var> late_dims;
+  FingerprintMap<Var> derived_dims;
+  Var seed;
+  uint32_t draw_count = 0;
+};
+
+Scope::Scope(DimRanges ranges)
+    : outer_(innermost),
+      shared_(outer_ != nullptr ? outer_->shared_ : std::make_shared<Shared>()),
+      start_(placeholder(DType::none, {})),
+      place_(outer_ != nullptr ? outer_->place_ : Place()) {
+  shared_->ranges.merge(ranges);
   innermost = this;
 }
 
+Scope::Scope(const Var& counter) : Scope() { counter_ = counter; }
+
 Scope::~Scope() { innermost = outer_; }
+
+bool Scope::exists() { return innermost != nullptr; }
 
 Scope& Scope::current() {
   if (innermost == nullptr) throw std::logic_error("no graph is being built");
   return *innermost;
 }
 
-Origin Scope::origin() { return innermost != nullptr ? innermost->origin_ : Origin(); }
+Origin Scope::origin() { return innermost != nullptr ? innermost->place_.origin : Origin(); }
 
-void Scope::start_op(std::string label) {
+void Scope::start_op(std::string label, std::vector<std::string> outputs) {
   static std::atomic<uint64_t> count = 0;
-  origin_ = {++count, std::move(label)};
+  place_ = {{++count, std::move(label)}, std::move(outputs)};
 }
+
+std::string Scope::dim_name(size_t output, int64_t axis) const {
+  const std::vector<std::string>& outputs = place_.outputs;
+  if (output < outputs.size() && !outputs[output].empty())
+    return fmt::format("{}.{}", outputs[output], axis);
+  const auto named = std::ranges::find_if_not(outputs, &std::string::empty);
+  return fmt::format("{}.{}.{}", named != outputs.end() ? *named : "", output, axis);
+}
+
+void Scope::clear() {
+  graph_ = {};
+  guarded_.clear();
+  dims_.clear();
+}
+
+Interval Scope::range_named(const std::string& name) const {
+  const auto known = shared_->ranges.find(name);
+  return known != shared_->ranges.end() ? known->second : Interval();
+}
+
+Var Scope::late_dim(const std::string& name, Dim low, std::optional<Dim> high) {
+  const Interval range = range_named(name);
+  if (range.low > low.range().low) low = max(low, range.low);
+  if (range.high != Interval::infinity) high = high ? min(*high, range.high) : range.high;
+  return shared_->late_dims.emplace_back(high ? Atom::Kind::late : Atom::Kind::growing, name, low,
+                                         high.value_or(Interval::infinity));
+}
+
+const std::vector<Var>& Scope::late_dims() const { return shared_->late_dims; }
+
+Var Scope::derived_dim(const Expr& formula, const Dim& low, const Dim& high) {
+  Var& dim = shared_->derived_dims[formula->fingerprint];
+  if (!dim) dim = Var(Atom::Kind::derived, "", low, high, 1, formula.node());
+  return dim;
+}
+
+std::optional<Dim> Scope::dim_of(const Expr& integer) const {
+  if (const auto known = dims_.find(integer->fingerprint); known != dims_.end())
+    return known->second;
+  return outer_ != nullptr ? outer_->dim_of(integer) : std::nullopt;
+}
+
+std::optional<bool> Scope::assumed(const Dim& condition) const {
+  if (condition.is_constant()) return condition != 0;
+  const auto known = assumed_.find(condition.fingerprint());
+  if (known != assumed_.end()) return known->second;
+  return outer_ != nullptr ? outer_->assumed(condition) : std::nullopt;
+}
+
+Scope::Draw Scope::draw() {
+  if (!shared_->seed) shared_->seed = Var(Atom::Kind::symbol, "seed", INT32_MIN, INT32_MAX);
+  Draw draw{shared_->seed, shared_->draw_count++, {}};
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    if (scope->counter_) draw.counters.push_back(scope->counter_);
+  }
+  return draw;
+}
+
+Var Scope::seed() const { return shared_->seed; }
 
 void Scope::add(Guard guard) {
   if (guarded_.insert(guard.at_least_zero.fingerprint()).second)
@@ -153,15 +160,29 @@ Dim require_equal(const Dim& a, const Dim& b, const std::string& message) {
 }
 
 Dim as_dim(const Expr& value, const Dim& low, const std::optional<Dim>& high,
-           const std::string& what) {
+           const std::string& what, std::string name) {
   const Expr resolved = resolve(cast(DType::int64, value));
-  if (Dim dim = to_dim(resolved); !dim.reads_data()) return dim;
-  const Var dim(Atom::Kind::late, what, low, high.value_or(Interval::infinity));
-  Scope::current().add({dim, compute(DType::int64, {}, [&](const Index&) { return resolved; }),
-                        fmt::format("{}: {}", Scope::label(), what)});
+  if (auto dim = symbolic_value(resolved)) {
+    if (dim->is_constant()) return *dim;
+    if (low != -Interval::infinity)
+      require(*dim - low, what + " must be at least its lower bound", *dim, low);
+    if (high) require(*high - *dim, what + " must be at most its upper bound", *dim, *high);
+    return *std::move(dim);
+  }
+  Scope& scope = Scope::current();
+  // A Range of n is max(n, 0) long, and n often sizes something else too.
+  if (const auto known = scope.dim_of(max(resolved, 0)); known && low == 0) {
+    as_dim(min(resolved, 0), 0, 0, what);
+    scope.note_dim(resolved, *known);
+    return *known;
+  }
+  if (name.empty()) name = fmt::format("{} of {}", what, scope.dim_name(0, 0));
+  const Var dim = scope.late_dim(name, low, high);
+  scope.add({dim, compute(DType::int64, {}, [&](const Index&) { return resolved; }),
+             fmt::format("{}: {}", Scope::label(), what)});
+  // A bound that only keeps arithmetic safe must not come to size a buffer.
+  if (!high || !high->is_constant() || high->constant() < INT32_MAX) scope.note_dim(resolved, dim);
   return dim;
 }
-
-Expr resolve(const Expr& x) { return Resolver()(x); }
 
 }  // namespace kpack

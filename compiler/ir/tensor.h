@@ -111,7 +111,8 @@ struct Guard {
   Dim second;
 };
 
-/// Gives a late dim its value, from an int64 scalar.
+/// Gives a late dim its value: from an int64 scalar, or by running the Branch or Loop that has it
+/// among its `dims`.
 struct Report {
   Var dim;
   Tensor value;
@@ -169,6 +170,8 @@ struct Procedure {
 struct Branch {
   Dim condition;
   std::vector<Graph> sides;
+  std::vector<Shape> shapes;  ///< Of its results.
+  std::vector<Var> dims;      ///< Those in `shapes` that take their value from the side that runs.
 };
 
 /// Runs `body` for each `counter` below `trips`, while `proceed` is not 0. The first `carried`
@@ -179,6 +182,7 @@ struct Loop {
   Dim proceed;
   size_t carried = 0;
   Graph body;
+  std::vector<Var> dims;  ///< Those of the carried inputs that may differ from trip to trip.
 };
 
 /// A kernel that kpack does not generate.
@@ -199,8 +203,16 @@ struct Result {
   size_t index;
 };
 
+/// A list of tensors, which ops pass to each other and no pass ever sees. Its operands are its
+/// items or, if only a run can tell how many there are, the two tensors of a `PaddedStack`.
+struct Sequence {
+  bool is_stacked = false;
+  std::vector<bool> is_ragged = {};
+  bool is_optional = false;  ///< It stands for its one item, or for none.
+};
+
 using Definition = std::variant<Placeholder, Local, Scratch, Output, Array, Compute, Procedure,
-                                Branch, Loop, Foreign, Launch, Result>;
+                                Branch, Loop, Foreign, Launch, Result, Sequence>;
 
 struct TensorNode {
   DType dtype = DType::none;

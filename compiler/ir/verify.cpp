@@ -36,7 +36,8 @@ const char* fault_in(const Tensor& tensor, const Graph& graph) {
 
 std::optional<std::string> find_fault(const Graph& graph) {
   for (const Report& report : graph.reports) {
-    if (report.value.dtype() != DType::int64 || report.value.size() != 1)
+    if (graphs_in(report.value).empty() &&
+        (report.value.dtype() != DType::int64 || report.value.size() != 1))
       return report.message + ": a dim's value is not one int64";
   }
   for (const Tensor& tensor : tensors_of(graph)) {

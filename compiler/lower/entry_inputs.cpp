@@ -22,7 +22,7 @@ void intersect(DimSpec& dim, const DimSpec& other) {
     throw Error("dim \"{}\" cannot be both {} and {}", dim.name, spelled(before), spelled(other));
 }
 
-/// A dim that its file leaves open starts at 1, unless the user says that it may be 0.
+/// An op file's range of 1 and up says no more than that the dim is open, so the user may allow 0.
 void override_with(DimSpec& dim, const DimSpec& wanted) {
   if (dim.low == 1 && !dim.high) dim.low = 0;
   intersect(dim, wanted);
@@ -59,18 +59,25 @@ ShapeSpec InputMaker::shape_of(const TensorSpec& input) {
   return shape;
 }
 
-std::vector<Tensor> InputMaker::make(const ModelGraph& graph, Symbols& symbols) {
+std::vector<Tensor> InputMaker::make(const ModelGraph& graph, const DimRanges& found,
+                                     Symbols& symbols) {
   // What is said of a named dim on one input holds on all.
   std::vector<ShapeSpec> shapes;
   std::map<std::string, DimSpec> ranges;
   for (const TensorSpec& input : graph.inputs) {
     inputs_.insert(input.name);
+    tensors_.insert(input.name);
     within(fmt::format("input \"{}\"", input.name), [&] {
       if (input.dtype == DType::none)
         throw Error("the type {} is not supported", input.foreign_type);
       for (const DimSpec& dim : shapes.emplace_back(shape_of(input))) {
-        const auto [known, is_new] = ranges.try_emplace(dim.name, dim);
-        if (dim.low != 1 || dim.high) override_with(known->second, dim);
+        DimSpec& known = ranges.try_emplace(dim.name, dim).first->second;
+        intersect(known, dim);
+        if (const auto range = found.find(dim.name); range != found.end()) {
+          const auto [low, high] = range->second;
+          intersect(known,
+                    {low, high != Interval::infinity ? std::optional(high) : std::nullopt, {}});
+        }
       }
     });
   }
@@ -106,7 +113,7 @@ void InputMaker::check_all_used() const {
     }
   };
   check(overrides_.dims, dims_, "--dim", "symbolic dim");
-  check(overrides_.shapes, inputs_, "--shape", "input");
+  check(overrides_.shapes, tensors_, "--shape", "input or other tensor");
   check(overrides_.constants, inputs_, "--const", "input");
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/lower/lower_model.h"
+#include "compiler/lower/dim_ranges.h"
 
 namespace kpack {
 
@@ -13,7 +13,10 @@ class InputMaker {
   explicit InputMaker(const InputOverrides& overrides) : overrides_(overrides) {}
 
   /// One for each of the graph's inputs: a placeholder, or a constant if the user gave its value.
-  std::vector<Tensor> make(const ModelGraph& graph, Symbols& symbols);
+  std::vector<Tensor> make(const ModelGraph& graph, const DimRanges& found, Symbols& symbols);
+
+  /// For the tensors inside one entry.
+  RangeFinder range_finder() { return {overrides_, dims_, tensors_}; }
 
   /// Throws an Error if an override has matched nothing.
   void check_all_used() const;
@@ -23,6 +26,7 @@ class InputMaker {
 
   const InputOverrides& overrides_;
   std::set<std::string> inputs_;
+  std::set<std::string> tensors_;  ///< The inputs, and the others that have been named.
   std::set<std::string> dims_;
 };
 

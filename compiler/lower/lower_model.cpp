@@ -6,6 +6,7 @@
 
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/ir/print.h"
+#include "compiler/lower/cases.h"
 #include "compiler/lower/entry_inputs.h"
 #include "compiler/lower/foreign.h"
 #include "compiler/lower/op_record.h"
@@ -16,18 +17,23 @@
 namespace kpack {
 namespace {
 
+/// Loops and open ranks have their nodes lowered several times, which nesting multiplies.
+constexpr size_t max_lowerings = 2 * max_nodes;
+
 /// What all graphs of an entry share.
 struct Context {
   const Placement& placement;
   FileLog& files;
-  Symbols symbols;
+  RangeFinder& ranges;
+  Symbols symbols = {};
+  size_t lowerings = 0;
 };
 
 /// The names in scope in one graph. A node is lowered when one of its outputs is first needed, so
 /// nodes may come in any order.
 class Environment : public Surroundings {
  public:
-  Environment(const ModelGraph& graph, const Context& context, Environment* outer)
+  Environment(const ModelGraph& graph, Context& context, Environment* outer)
       : graph_(graph), context_(context), outer_(outer) {
     for (const Node& node : graph.nodes) {
       for (const std::string& output : node.outputs) {
@@ -66,36 +72,15 @@ class Environment : public Surroundings {
   }
 
   Tensors lower(const ModelGraph& subgraph, const Tensors& inputs) override {
-    const Origin origin = Scope::origin();
+    const Scope::Place place = Scope::current().place();
     Tensors outputs = Environment(subgraph, context_, this).run(inputs);
-    Scope::current().resume_op(origin);
+    Scope::current().resume_op(place);
     return outputs;
   }
 
   std::shared_ptr<const schema::OpT> single_op;  ///< Set by `run`, if the graph is one Ascend op.
 
  private:
-  /// The names that a node reads, those that its subgraphs take from outside included.
-  static void list_reads(const Node& node, std::vector<const std::string*>& names) {
-    for (const std::string& input : node.inputs) names.push_back(&input);
-    if (node.dialect == Dialect::function) return;
-    for (const auto& [name, attribute] : node.attributes) {
-      const auto* body = std::get_if<std::shared_ptr<const ModelGraph>>(&attribute);
-      if (body == nullptr) continue;
-      std::vector<const std::string*> inner;
-      std::set<std::string> own;
-      for (const TensorSpec& input : (*body)->inputs) own.insert(input.name);
-      for (const auto& [stored, values] : (*body)->constants) own.insert(stored);
-      for (const Node& each : (*body)->nodes) {
-        list_reads(each, inner);
-        own.insert(each.outputs.begin(), each.outputs.end());
-      }
-      for (const std::string& output : (*body)->outputs) inner.push_back(&output);
-      std::ranges::copy_if(inner, std::back_inserter(names),
-                           [&](const std::string* read) { return !own.contains(*read); });
-    }
-  }
-
   /// The nodes that the outputs depend on, each after those that it reads from.
   std::vector<std::reference_wrapper<const Node>> needed_nodes() const {
     std::vector<std::reference_wrapper<const Node>> order;
@@ -128,14 +113,16 @@ class Environment : public Surroundings {
 
   void lower(const Node& node) {
     within(node.label, [&] {
-      Scope::current().start_op(node.label);
+      if (++context_.lowerings > max_lowerings)
+        throw Error("its loops and branches unfold past the limit of {} nodes", max_lowerings);
+      Scope::current().start_op(node.label, node.outputs);
       Tensors inputs;
       for (const std::string& name : node.inputs) inputs.push_back(value_of(name));
       while (!inputs.empty() && !inputs.back()) inputs.pop_back();
       const Call call(node, inputs, *this);
       check_narrow_inputs(node, call, context_.placement);
       const Tensors results = is_foreign(node, context_.placement) ? apply_foreign(node, call)
-                                                                   : apply_builtin(node, inputs);
+                                                                   : apply_once(node, inputs);
       if (node.dialect == Dialect::ascend && graph_.nodes.size() == 1) {
         single_op =
             record_op(node, call,
@@ -147,10 +134,28 @@ class Environment : public Surroundings {
         if (i >= results.size())
           throw Error("it has {} outputs, but {} are listed", results.size(), node.outputs.size());
         values_[node.outputs[i]] = results[i];
+        if (results[i])
+          context_.ranges.constrain(node.outputs[i], declared(node.outputs[i]), results[i]);
         if (node.binding.stream)
           Scope::current().add(Pin{results[i], Scope::origin().op, *node.binding.stream});
       }
     });
+  }
+
+  /// Exporters repeat nodes. If a repeated NonZero were lowered again, nothing could tell that its
+  /// count is the same.
+  Tensors apply_once(const Node& node, const Tensors& inputs) {
+    if (node.dialect != Dialect::onnx || !node.attributes.empty())
+      return apply_builtin(node, inputs);
+    std::pair key(node.type, std::vector<const TensorNode*>());
+    for (const Tensor& input : inputs) key.second.push_back(input.node().get());
+    if (const auto known = sized_by_values_.find(key); known != sized_by_values_.end())
+      return known->second;
+    const Scope& scope = Scope::current();
+    const size_t reports = scope.so_far().reports.size();
+    Tensors results = apply_builtin(node, inputs);
+    if (scope.so_far().reports.size() > reports) sized_by_values_[key] = results;
+    return results;
   }
 
   Tensors apply_builtin(const Node& node, const Tensors& inputs) {
@@ -219,25 +224,33 @@ class Environment : public Surroundings {
   }
 
   const ModelGraph& graph_;
-  const Context& context_;
+  Context& context_;
   Environment* outer_;
   std::map<std::string, const Node*> producers_;
   std::map<std::string, Tensor> values_;
+  std::map<std::pair<std::string, std::vector<const TensorNode*>>, Tensors> sized_by_values_;
 };
 
-Entry lower_model(const Model& model, InputMaker& maker, Context context) {
-  Scope scope;
-  const Tensors inputs = maker.make(model.graph, context.symbols);
-  Environment environment(model.graph, context, nullptr);
-  Tensors outputs = environment.run(inputs);
+Entry lower_entry(const Model& model, const Tensors& inputs, Context& context) {
+  Scope& scope = Scope::current();
+  Entry entry{model.name, {}, {}, model.graph.outputs};
+  Tensors outputs = lower_each_case([&] {
+    Environment environment(model.graph, context, nullptr);
+    Tensors results = environment.run(inputs);
+    entry.op = environment.single_op;
+    for (size_t i = 0; const std::string& name : model.graph.outputs) {
+      if (results[i++].as<Sequence>() != nullptr)
+        throw Error("output \"{}\": a sequence or an optional is not supported, only a tensor",
+                    name);
+      if (const TensorSpec* spec = environment.declared(name); NarrowType::of(spec))
+        throw Error("output \"{}\": the type {} is not supported", name, spec->foreign_type);
+    }
+    return results;
+  });
   if (outputs.empty()) throw Error("the graph has no outputs");
-  for (const std::string& name : model.graph.outputs) {
-    if (const TensorSpec* spec = environment.declared(name); NarrowType::of(spec))
-      throw Error("output \"{}\": the type {} is not supported", name, spec->foreign_type);
-  }
 
-  Entry entry{model.name, {}, {}, model.graph.outputs, environment.single_op};
   entry.metadata = model.metadata;
+  entry.seed = scope.seed();
   Tensors bound;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].as<Placeholder>() == nullptr) continue;
@@ -246,6 +259,27 @@ Entry lower_model(const Model& model, InputMaker& maker, Context context) {
   }
   entry.graph = scope.finish(std::move(bound), std::move(outputs));
   return entry;
+}
+
+Entry lower_model(const Model& model, InputMaker& maker, const Placement& placement,
+                  FileLog& files) {
+  for (RangeFinder ranges = maker.range_finder();;) {
+    Scope scope(ranges.ranges());
+    Context context{placement, files, ranges};
+    const Tensors inputs = maker.make(model.graph, ranges.ranges(), context.symbols);
+    VarSet symbols;
+    for (const auto& [name, dim] : context.symbols) {
+      ranges.note_input_dim(name);
+      symbols.add(dim.vars());
+    }
+    try {
+      Entry entry = lower_entry(model, inputs, context);
+      if (!ranges.learn(entry.graph, scope.late_dims())) return entry;
+    } catch (const Error&) {
+      // Some models have a shape at all only where no input is empty.
+      if (!ranges.rule_out_empty(symbols.list())) throw;
+    }
+  }
 }
 
 }  // namespace
@@ -259,7 +293,7 @@ std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOve
   entries.reserve(models.size());
   for (const Model& model : models)
     entries.push_back(within(model.source, [&] {
-      return lower_model(model, maker, {placement, files != nullptr ? *files : unwanted, {}});
+      return lower_model(model, maker, placement, files != nullptr ? *files : unwanted);
     }));
   maker.check_all_used();
   return entries;

@@ -1,4 +1,6 @@
 compiler_sources += files(
+  'cases.cpp',
+  'dim_ranges.cpp',
   'entry_inputs.cpp',
   'foreign.cpp',
   'lower_model.cpp',

@@ -10,6 +10,25 @@ Dim agreement(const Dim& a, const Dim& b) { return min(a - b, b - a); }
 
 bool may_be_one(const Dim& dim) { return !equal(dim, Dim(1)).is_value(0); }
 
+Expr unless_empty(const Dim& least, const Dim& most) { return Expr(most * min(least, 1)); }
+
+/// The least and the greatest of the dims that have been broadcast to give `dim`.
+std::pair<Dim, Dim> extremes_of(const Dim& dim) {
+  const Atom* atom = dim.as_atom();
+  const bool is_common = atom != nullptr && atom->formula &&
+                         Expr(atom->formula).same_as(unless_empty(atom->left, atom->right));
+  return is_common ? std::pair(atom->left, atom->right) : std::pair(dim, dim);
+}
+
+/// The greater of two dims, or 0 if either is. It remembers its parts, so that meeting one of them
+/// again changes nothing.
+Dim common_extent(const Dim& a, const Dim& b) {
+  const Dim least = min(extremes_of(a).first, extremes_of(b).first);
+  const Dim most = max(extremes_of(a).second, extremes_of(b).second);
+  if (proves(least - 1)) return most;
+  return Scope::current().derived_dim(unless_empty(least, most), least, most);
+}
+
 Dim broadcast_dims(const Dim& a, const Dim& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
@@ -17,7 +36,7 @@ Dim broadcast_dims(const Dim& a, const Dim& b) {
   if (!may_be_one(a) && !may_be_one(b)) return require_equal(a, b, message);
   require(max(agreement(a, b), max(agreement(a, 1), agreement(b, 1))), message, a, b);
   if (!may_be_one(a)) return a;
-  return may_be_one(b) ? max(a, b) * min(min(a, b), 1) : b;
+  return may_be_one(b) ? common_extent(a, b) : b;
 }
 
 Index broadcast_index(const Shape& from, const Shape& to, const Index& index) {

@@ -9,6 +9,7 @@
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/shape_arithmetic.h"
 
 namespace kpack {
 namespace {
@@ -27,12 +28,17 @@ Item only(const std::vector<Item>& items, const std::string& name) {
 
 std::string advice_for(const Tensors& tensors) {
   std::string flags;
+  VarSet dims;
   for (const Tensor& source : tensors_of(tensors)) {
+    dims.add(sources_of(source->dims));
     if (const auto* input = source.as<Placeholder>(); input && !input->input_name.empty())
-      flags += fmt::format(" --const {}=FILE", input->input_name);
+      flags += fmt::format(" --const {}=FILE", shell_word(input->input_name));
   }
-  return flags.empty() ? "\n  fix the dims that it depends on with --dim"
-                       : "\n  make it a constant with" + flags;
+  if (!flags.empty()) return "\n  make it a constant with" + flags;
+  for (const Atom* dim : dims.atoms()) {
+    if (dim->kind == Atom::Kind::symbol) flags += fmt::format(" --dim {}=N", shell_word(dim->name));
+  }
+  return "\n  fix the dims that it depends on with" + (flags.empty() ? " --dim" : flags);
 }
 
 int64_t normalise_axis(int64_t axis, int64_t rank) {
@@ -206,17 +212,13 @@ Dim Call::output_dim(const Expr& value, int64_t axis, std::optional<Dim> limit,
                      size_t output) const {
   const std::string what = fmt::format("dim {} of output {}", axis, output);
   const Expr resolved = resolve(value);
-  if (Dim dim = to_dim(resolved); !dim.reads_data()) {
-    require(dim, what + " must be at least 0", dim, 0);
-    return dim;
+  if (const std::optional<Dim> dim = symbolic_value(resolved)) {
+    require(*dim, what + " must be at least 0", *dim, 0);
+    return *dim;
   }
   if (const auto declared = declared_bound(output, axis))
     limit = limit ? min(*limit, *declared) : *declared;
-  if (!limit) {
-    throw Error("{} depends on values, and nothing bounds it; declare the output's shape, or{}",
-                what, advice_for(tensors_read(resolved)));
-  }
-  return as_dim(resolved, 0, limit, what);
+  return as_dim(resolved, 0, limit, what, Scope::current().dim_name(output, axis));
 }
 
 Shape Call::output_shape(const Exprs& values) const {

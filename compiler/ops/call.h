@@ -88,8 +88,8 @@ class Call {
   const TensorSpec* output_spec(size_t output) const;
   std::optional<Dim> declared_bound(size_t output, int64_t axis) const;
 
-  /// A dim of an output. If it depends on values, then `limit` or the output's declared shape must
-  /// bound it.
+  /// A dim of an output. If it depends on values, then `limit` and the output's declared shape
+  /// bound it. With neither it is growing.
   Dim output_dim(const Expr& value, int64_t axis, std::optional<Dim> limit = std::nullopt,
                  size_t output = 0) const;
   /// All dims of output 0.

@@ -1,143 +1,29 @@
-// If, Loop and Scan. What the compiler can decide it unrolls; the rest becomes jumps in the plan.
+// ONNX's If, Loop and Scan.
 #include <algorithm>
 
-#include "compiler/ir/print.h"
-#include "compiler/ir/rewrite.h"
-#include "compiler/ops/library.h"
+#include "compiler/ops/sequences.h"
 
 namespace kpack {
 namespace {
 
-/// A loop of more trips runs as a loop, unless the shapes of its state change.
-constexpr int64_t always_unrolled_trips = 1;
-constexpr int64_t max_unrolled_trips = 256;
-
-Tensor result_of(const Tensor& call, size_t index, DType dtype, Shape shape) {
-  return make_tensor(dtype, std::move(shape), Result{index}, {call});
-}
-
-Tensor scalar(const Expr& value) { return fill(DType::int64, {}, value); }
-
-bool is_younger(const Dim& dim, const Var& than) {
-  return !dim.vars().empty() && dim.vars().atoms().back()->id > than->id;
-}
-
-Dim capacity_or_fail(const Dim& dim) {
-  const auto capacity = capacity_of(dim);
-  if (!capacity) throw Error("nothing bounds the size of an output");
-  return *capacity;
-}
-
 Tensors onnx_if(const Call& op) {
-  return choose(op, [&](bool side) {
+  const auto lower = [&](bool side) {
     return op.surroundings().lower(op.graph(side ? "then_branch" : "else_branch"), {});
-  });
+  };
+  if (const Expr condition = op.scalar(0); condition.is(Op::literal))
+    return lower(condition.is_value(1));
+  const Var start = Var::index(1);
+  SequenceCarrier carrier;
+  return carrier.unpack(choose(op, [&](bool side) {
+    Tensors outputs = lower(side);
+    if (carrier.extra_count() == 0 && std::ranges::any_of(outputs, &Tensor::as<Sequence>)) {
+      const Scope trial;
+      carrier.learn(outputs, start);
+      carrier.learn(lower(!side), start);
+    }
+    return carrier.pack(std::move(outputs));
+  }));
 }
-
-/// Empty if whether to go on is known only at run time.
-std::optional<Tensors> unroll(int64_t trips, Tensors state, const LoopBody& body) {
-  std::vector<Tensors> outputs;
-  for (int64_t i = 0; i < trips; ++i) {
-    Trip trip = body(i, state);
-    state = std::move(trip.state);
-    outputs.resize(trip.outputs.size());
-    for (size_t k = 0; k < outputs.size(); ++k) outputs[k].push_back(trip.outputs[k]);
-    if (trip.proceed.is_value(0)) break;
-    if (!trip.proceed.is_value(1) && i + 1 < trips) return std::nullopt;
-  }
-  for (const Tensors& slices : outputs) state.push_back(stack(slices, 0));
-  return state;
-}
-
-class LoopBuilder {
- public:
-  LoopBuilder(const Dim& trips, const std::optional<Dim>& room) : room_(room) {
-    // One trip too many is enough to tell that the outputs do not fit.
-    loop_.trips = room ? min(trips, *room + 1) : trips;
-    loop_.counter = Var(Atom::Kind::late, "trip", 0, loop_.trips - 1);
-    loop_.proceed = 1;
-  }
-
-  /// False if the state's shapes change from one trip to the next.
-  bool build_body(const Tensors& state, const LoopBody& body, const Expr& proceed) {
-    Scope scope;
-    Tensors inputs;
-    for (const Tensor& initial : state)
-      inputs.push_back(placeholder(initial.dtype(), initial.shape()));
-    Trip trip = body(loop_.counter, inputs);
-    Tensors outputs;
-    for (size_t i = 0; i < state.size(); ++i) {
-      const Tensor& next = trip.state[i];
-      if (next.dtype() != state[i].dtype())
-        throw Error("a carried value changes from {} to {}", name_of(state[i].dtype()),
-                    name_of(next.dtype()));
-      const auto may_equal = [](const Dim& a, const Dim& b) { return !equal(a, b).is_value(0); };
-      if (!std::ranges::equal(next.shape(), state[i].shape(), may_equal)) return false;
-      outputs.push_back(conform(next, state[i].shape(), "a carried value"));
-    }
-    ends_early_ = !proceed.is_value(1) || !trip.proceed.is_value(1);
-    if (ends_early_) {
-      loop_.proceed = proceed_;
-      scope.add({proceed_, scalar(trip.proceed), Scope::label()});
-      inputs.push_back(placeholder(DType::int64, {}));
-      outputs.push_back(scalar(Expr(loop_.counter + 1)));
-    }
-    loop_.carried = outputs.size();
-    for (const Tensor& slice : trip.outputs) {
-      const Shape shape = substitute(slice.shape(), loop_.counter, 0);
-      if (std::ranges::any_of(shape,
-                              [&](const Dim& dim) { return is_younger(dim, loop_.counter); })) {
-        throw Error("the shape of a stacked output depends on values inside the loop");
-      }
-      outputs.push_back(conform(slice, shape, "a stacked output"));
-    }
-    loop_.body = scope.finish_nested(std::move(inputs), std::move(outputs), captured_);
-    return true;
-  }
-
-  Tensors finish(Tensors operands, const Expr& proceed) {
-    const size_t count = operands.size();
-    if (loop_.trips == 0) {
-      for (const Tensor& each : std::span(loop_.body.outputs).subspan(loop_.carried))
-        operands.push_back(fill(each.dtype(), join(0, each.shape()), 0));
-      return operands;
-    }
-    if (ends_early_) {
-      Scope::current().add({proceed_, scalar(proceed), Scope::label()});
-      operands.push_back(scalar(0));
-    }
-    operands.insert(operands.end(), captured_.begin(), captured_.end());
-    const Tensor call = make_tensor(DType::none, {}, loop_, operands);
-    Tensors results;
-    for (size_t i = 0; i < count; ++i)
-      results.push_back(result_of(call, i, operands[i].dtype(), operands[i].shape()));
-    if (loop_.body.outputs.size() == loop_.carried) return results;
-
-    if (capacity_of(loop_.trips).value_or(endless) == endless) {
-      throw Error(
-          "nothing bounds the number of trips; declare the shapes of the stacked outputs, or make "
-          "the count a constant with --const");
-    }
-    const Dim done = ends_early_ ? as_dim(result_of(call, count, DType::int64, {})(), 0,
-                                          loop_.trips, "the number of trips")
-                                 : loop_.trips;
-    if (room_)
-      require(*room_ - done, "the number of trips must be at most the declared dim", done, *room_);
-    for (size_t i = loop_.carried; i < loop_.body.outputs.size(); ++i) {
-      const Tensor& each = loop_.body.outputs[i];
-      results.push_back(slice(result_of(call, i, each.dtype(), join(loop_.trips, each.shape())), 0,
-                              0, room_ ? min(done, *room_) : done));
-    }
-    return results;
-  }
-
- private:
-  std::optional<Dim> room_;
-  Var proceed_{Atom::Kind::late, "proceed", 0, 1};
-  Loop loop_;
-  Tensors captured_;
-  bool ends_early_ = false;
-};
 
 Trip split_trip(Tensors outputs, size_t carried) {
   if (outputs.size() < carried) throw Error("the body has too few outputs");
@@ -145,28 +31,113 @@ Trip split_trip(Tensors outputs, size_t carried) {
   return {{outputs.begin(), middle}, {middle, outputs.end()}};
 }
 
-Tensors onnx_loop(const Call& op) {
-  const Tensors state(op.inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(op.inputs())),
-                      op.inputs().end());
-  const Dim trips =
-      op.has(0) ? as_dim(clamp(op.scalar(0), 0, endless), 0, endless, "the trip count") : endless;
-  const auto body = [&](const Dim& i, Tensors inputs) {
-    inputs.insert(inputs.begin(), {scalar(Expr(i)), fill(DType::boolean, {}, 1)});
-    Trip trip = split_trip(op.surroundings().lower(op.graph("body"), inputs), state.size() + 1);
-    trip.proceed = resolve(cast(DType::boolean, reshape(trip.state[0], {})()));
-    trip.state.erase(trip.state.begin());
-    return trip;
+/// Whether all that a body does with one of its carried values is to append one item.
+bool only_appends(const ModelGraph& body, size_t value) {
+  if (value + 2 >= body.inputs.size() || value + 1 >= body.outputs.size()) return false;
+  std::vector<const std::string*> reads;
+  for (const Node& node : body.nodes) list_reads(node, reads);
+  for (const std::string& output : body.outputs) reads.push_back(&output);
+  const auto is_read_once = [&](const std::string& name) {
+    return std::ranges::count(reads, name, [](const std::string* read) { return *read; }) == 1;
   };
-  const bool is_counted = capacity_of(trips).value_or(endless) != endless;
-  const auto room = is_counted ? std::nullopt : op.declared_bound(state.size(), 0);
-  if (!is_counted && !room && op.output_count() > state.size() && op.has(0) &&
-      !op[0]->is_constant) {
-    throw Error(
-        "nothing bounds the number of trips; declare the shapes of the stacked outputs, or{}",
-        advice_for({op[0]}));
-  }
-  return iterate(trips, state, body, op.has(1) ? op.scalar(1) : literal(DType::boolean, 1), room);
+  const std::string& before = body.inputs[value + 2].name;
+  const std::string& after = body.outputs[value + 1];
+  return is_read_once(before) && is_read_once(after) &&
+         std::ranges::any_of(body.nodes, [&](const Node& node) {
+           return node.type == "SequenceInsert" && node.inputs.size() == 2 &&
+                  node.inputs[0] == before && node.outputs == std::vector{after};
+         });
 }
+
+/// A dim that the body declares as fixed is held to that, unless it certainly changes.
+Tensor as_declared(const Tensor& next, const Tensor& now, const TensorSpec& spec) {
+  if (!spec.shape || std::ssize(*spec.shape) != now.rank() || next.rank() != now.rank())
+    return next;
+  Shape shape = next.shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim& dim = now.shape()[axis];
+    if (dim.is_constant() && (*spec.shape)[axis].high == dim.constant() &&
+        !equal(shape[axis], dim).is_value(0))
+      shape[axis] = dim;
+  }
+  return conform(next, shape, "a carried value");
+}
+
+class OnnxLoop {
+ public:
+  explicit OnnxLoop(const Call& op)
+      : op_(op),
+        state_(op.inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(op.inputs())),
+               op.inputs().end()) {}
+
+  Tensors lower() {
+    find_lists();
+    Tensors carried;
+    for (size_t i = 0; i < state_.size(); ++i) {
+      if (!lists_.contains(i)) carried.push_back(state_[i]);
+    }
+    const Dim trips = op_.has(0)
+                          ? as_dim(clamp(op_.scalar(0), 0, endless), 0, endless, "the trip count")
+                          : endless;
+    Tensors results = iterate_with_sequences(
+        trips, carried, [&](const Dim& i, const Tensors& state) { return run_trip(i, state); },
+        op_.has(1) ? op_.scalar(1) : literal(DType::boolean, 1),
+        op_.declared_bound(state_.size(), 0));
+    for (auto stack = results.size() - lists_.size(); const size_t i : lists_) {
+      const Tensor list = extended(state_[i], results[stack]);
+      results.erase(results.begin() + static_cast<ptrdiff_t>(stack++));
+      results.insert(results.begin() + static_cast<ptrdiff_t>(i), list);
+    }
+    return results;
+  }
+
+ private:
+  /// A sequence that only collects items of one shape is made as a stacked output, since as state
+  /// it would be copied on every trip.
+  void find_lists() {
+    std::set<size_t> lists;
+    for (size_t i = 0; i < state_.size(); ++i) {
+      if (state_[i].as<Sequence>() != nullptr && only_appends(op_.graph("body"), i))
+        lists.insert(i);
+    }
+    if (lists.empty()) return;
+    const Var trip(Atom::Kind::late, "trip", 0, Interval::infinity);
+    const Scope trial(trip);
+    Tensors state = state_;
+    for (const size_t i : lists) state[i] = sequence_of({});
+    const Tensors next = run_trip(trip, state).state;
+    const auto keeps_shape = [](const Tensor& a, const Tensor& b) {
+      return a.shape() == b.shape();
+    };
+    if (!std::ranges::equal(state, next, keeps_shape)) return;
+    std::ranges::copy_if(lists, std::inserter(lists_, lists_.end()), [&](size_t i) {
+      return std::ranges::all_of(next[i]->operands.at(0).shape(),
+                                 [&](const Dim& dim) { return is_older(dim, trip); });
+    });
+  }
+
+  Trip run_trip(const Dim& i, Tensors inputs) const {
+    for (const size_t list : lists_)
+      inputs.insert(inputs.begin() + static_cast<ptrdiff_t>(list), sequence_of({}));
+    inputs.insert(inputs.begin(), {fill(DType::int64, {}, Expr(i)), fill(DType::boolean, {}, 1)});
+    const Trip all =
+        split_trip(op_.surroundings().lower(op_.graph("body"), inputs), state_.size() + 1);
+    Trip trip{{}, all.outputs, resolve(cast(DType::boolean, reshape(all.state[0], {})()))};
+    for (size_t k = 0; k < state_.size(); ++k) {
+      const Tensor& next = all.state[k + 1];
+      if (lists_.contains(k)) {
+        trip.outputs.push_back(next->operands.at(0));
+      } else {
+        trip.state.push_back(as_declared(next, inputs[k + 2], op_.graph("body").inputs.at(k + 2)));
+      }
+    }
+    return trip;
+  }
+
+  const Call& op_;
+  Tensors state_;
+  std::set<size_t> lists_;
+};
 
 Tensor reversed_if(bool reverses, const Tensor& x, int64_t axis) {
   return reverses ? reverse(x, axis) : x;
@@ -220,84 +191,10 @@ Tensors onnx_scan(const Call& op) {
 
 }  // namespace
 
-/// Where the two sides of an If give an output different shapes, each writes it flat into a buffer
-/// that fits either, and adds its dims as further outputs.
-Tensors choose(const Call& op, const std::function<Tensors(bool side)>& lower) {
-  const Expr condition = op.scalar(0);
-  if (condition.is(Op::literal)) return lower(condition.is_value(1));
-
-  Branch branch{as_dim(condition, 0, 1, "the condition"), {}};
-  Tensors captured;
-  for (const bool side : {true, false}) {
-    Scope scope;
-    try {
-      branch.sides.push_back(scope.finish_nested({}, lower(side), captured));
-    } catch (const Error& error) {
-      // Exporters write branches that are valid only for the inputs that take them.
-      throw Error("{}\n  if this branch is never taken, the condition can be decided:{}",
-                  error.what(), advice_for({op[0]}));
-    }
-  }
-  const Tensors then = branch.sides[0].outputs;
-  const Tensors otherwise = branch.sides[1].outputs;
-  if (then.size() != otherwise.size())
-    throw Error("the branches have {} and {} outputs", then.size(), otherwise.size());
-  for (size_t i = 0; i < then.size(); ++i) {
-    if (then[i].dtype() != otherwise[i].dtype() || then[i].rank() != otherwise[i].rank()) {
-      throw Error("the branches must agree in type and rank, but output {} is {} {} and {} {}{}", i,
-                  name_of(then[i].dtype()), to_string(then[i].shape()),
-                  name_of(otherwise[i].dtype()), to_string(otherwise[i].shape()),
-                  advice_for({op[0]}));
-    }
-    if (then[i].shape() == otherwise[i].shape()) continue;
-    const Dim room = max(capacity_or_fail(then[i].size()), capacity_or_fail(otherwise[i].size()));
-    for (Graph& side : branch.sides) {
-      const Tensor x = side.outputs[i];
-      side.outputs[i] = compute(x.dtype(), {room}, [&](const Index& p) {
-        return when(p[0] < x.size(), x.stored(unflatten(p[0], x.shape())), 0);
-      });
-      for (const Dim& dim : x.shape()) side.outputs.push_back(scalar(Expr(dim)));
-    }
-  }
-
-  const Tensors stored = branch.sides[0].outputs;
-  const Tensor call = make_tensor(DType::none, {}, std::move(branch), captured);
-  Tensors results;
-  for (size_t i = 0, next = then.size(); i < then.size(); ++i) {
-    const Tensor result =
-        results.emplace_back(result_of(call, i, stored[i].dtype(), stored[i].shape()));
-    if (then[i].shape() == otherwise[i].shape()) continue;
-    Shape shape = then[i].shape();
-    for (size_t axis = 0; axis < shape.size(); ++axis, ++next) {
-      const Dim& other = otherwise[i].shape()[axis];
-      if (shape[axis] == other) continue;
-      shape[axis] =
-          as_dim(result_of(call, next, DType::int64, {})(), 0,
-                 max(capacity_or_fail(shape[axis]), capacity_or_fail(other)), "a dim of an output");
-    }
-    results.back() = compute(result.dtype(), shape,
-                             [&](const Index& p) { return result.stored({flatten(p, shape)}); });
-  }
-  return results;
-}
-
-Tensors iterate(const Dim& trips, const Tensors& state, const LoopBody& body, const Expr& proceed,
-                const std::optional<Dim>& room) {
-  const bool is_counted = trips.is_constant() && trips != 0 && proceed.is_value(1);
-  if (!is_counted || trips.constant() > always_unrolled_trips) {
-    LoopBuilder builder(trips, room);
-    if (builder.build_body(state, body, proceed)) return builder.finish(state, proceed);
-  }
-  if (is_counted && trips.constant() <= max_unrolled_trips) {
-    if (auto results = unroll(trips.constant(), state, body)) return *results;
-  }
-  throw Error("a carried value changes its shape, which needs a constant count of at most {} trips",
-              max_unrolled_trips);
-}
-
 void add_control_flow_ops(OpTable& table) {
   table.onnx("If", "cond:bool; else_branch then_branch", onnx_if);
-  table.onnx("Loop", "M:int64? cond:bool? v_initial:any?*; body", onnx_loop);
+  table.onnx("Loop", "M:int64? cond:bool? v_initial:any|sequence?*; body",
+             [](const Call& op) { return OnnxLoop(op).lower(); });
   table.onnx("Scan",
              "first:any? rest:any?*; body directions num_scan_inputs scan_input_axes "
              "scan_input_directions scan_output_axes scan_output_directions",

@@ -84,18 +84,6 @@ Tensor clip(const Call& op) {
   });
 }
 
-Results dropout(const Call& op) {
-  if (!op.has(2))
-    return {op[0], fill(op.opset() < 10 ? op[0].dtype() : DType::boolean, op[0].shape(), 1)};
-  const Expr is_random =
-      op.scalar(2) && (op.has(1) ? op.scalar(1) > 0 : literal(DType::boolean, 1));
-  const std::string message = "training mode is random, and is not supported";
-  if (is_random.is_value(1)) throw Error("{}", message);
-  const Expr allowed = check(!is_random, Scope::label() + ": " + message);
-  return {map(op[0], [&](const Expr& x) { return select(allowed, x, 0); }),
-          fill(DType::boolean, op[0].shape(), allowed)};
-}
-
 void add_unary_ops(OpTable& table) {
   const std::tuple<const char*, const char*, Unary> shared[] = {
       {"Abs", "number", abs},
@@ -144,12 +132,7 @@ void add_unary_ops(OpTable& table) {
     });
   });
   table.onnx("Clip", "input:T min:T? max:T? T=number; max min", clip);
-  table.onnx("Identity", "input:any", [](const Call& op) { return op[0]; });
-  // An optional that is there is its tensor, and one that is not is an absent input.
-  table.onnx("OptionalGetElement", "input:any", [](const Call& op) { return op[0]; });
-  table.onnx("OptionalHasElement", "input:any?",
-             [](const Call& op) { return fill(DType::boolean, {}, op.has(0)); });
-  table.onnx("Dropout", "data:float ratio:float? training_mode:bool?; ratio seed", dropout);
+  table.onnx("Identity", "input:any|sequence", [](const Call& op) { return op[0]; });
 
   table.ascend("Rsqrt", "x:float", each([](const Expr& x) { return 1 / sqrt(x); }));
   table.ascend("Square", "x:number", each([](const Expr& x) { return x * x; }));

@@ -101,6 +101,12 @@ int64_t index_depth(const Tensor& indices, int64_t rank);
 Expr item_at(const Index& items, const Dim& place);
 Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis);
 
+// selection.cpp
+
+/// Those of the first `count` subtensors along an axis that `keeps` holds for.
+Tensor compress(const Tensor& x, int64_t axis, const Dim& count,
+                const std::function<Expr(const Dim&)>& keeps);
+
 // reductions.cpp
 
 /// Combines `term` of each element along `axes`, which are kept with extent 1. The result has the
@@ -142,10 +148,14 @@ Tensor add_channel_bias(const Tensor& x, const Tensor& bias);
 /// that into `count` unsigned numbers of `to` bits. Zeros follow the end of the stream.
 Tensor regroup_bits(const Tensor& x, int64_t axis, int64_t from, int64_t to, const Dim& count);
 
-// control_flow.cpp
+// branches.cpp
 
+/// The outputs of the side that a condition of 0 or 1 picks. The sides may differ in shape.
+Tensors branch_on(const Dim& condition, const std::function<Tensors(bool side)>& lower);
 /// The outputs of the side that input 0 of `op` picks.
 Tensors choose(const Call& op, const std::function<Tensors(bool side)>& lower);
+
+// loops.cpp
 
 /// The trips of a loop that has no count. Exporters write the largest integer for that.
 inline constexpr int64_t endless = int64_t{1} << 40;
@@ -157,7 +167,8 @@ struct Trip {
 };
 using LoopBody = std::function<Trip(const Dim& trip, const Tensors& state)>;
 
-/// Gives the final state, then the stacked outputs. `room` bounds how many trips those must hold.
+/// Gives the final state, then the stacked outputs. If nothing else bounds the trips, `room` may
+/// bound how many those must hold.
 Tensors iterate(const Dim& trips, const Tensors& state, const LoopBody& body,
                 const Expr& proceed = literal(DType::boolean, 1),
                 const std::optional<Dim>& room = std::nullopt);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <span>
 
+#include "compiler/ir/shape_arithmetic.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
@@ -53,8 +54,8 @@ Tensor onnx_slice(const Call& op) {
     const Expr length =
         (max(select(step < 0, start - end, end - start), 0) + abs(step) - 1) / abs(step);
     const Expr valid = check(!equal(step, 0), Scope::label() + ": a step is 0");
-    x = slice(x, axis, to_dim(start), op.output_dim(select(valid, length, 0), axis, extent),
-              to_dim(step));
+    x = slice(x, axis, symbolic_value(start).value_or(to_dim(start)),
+              op.output_dim(select(valid, length, 0), axis, extent), to_dim(step));
   }
   return x;
 }

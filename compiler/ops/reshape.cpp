@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/ir/print.h"
+#include "compiler/ir/shape_arithmetic.h"
 #include "compiler/ops/library.h"
 
 namespace kpack {
@@ -34,6 +35,7 @@ Expr takes_the_rest(const Expr& item) {
 Shape target_shape(const Call& op, const Shape& input, Exprs wanted, bool zero_copies) {
   for (size_t axis = 0; zero_copies && axis < std::min(wanted.size(), input.size()); ++axis) {
     const Expr same(input[axis]);
+    if (wanted[axis].same_as(same)) continue;
     if (wanted[axis].is(Op::index) && !equal(wanted[axis], 0).is_value(0)) {
       const Dim dim = to_dim(wanted[axis]);
       require(max(dim - 1, -input[axis]),
@@ -56,18 +58,24 @@ Shape target_shape(const Call& op, const Shape& input, Exprs wanted, bool zero_c
   return op.output_shape(wanted);
 }
 
+/// A dim that values decide is taken not to be 1, since no flag could settle it.
+bool is_one(const Dim& dim) {
+  const Dim condition = symbolic_value(equal(dim, Dim(1))).value_or(0);
+  if (const std::optional<bool> assumed = Scope::current().assumed(condition)) return *assumed;
+  if (is_early(condition)) throw Undecided(condition, Scope::label());
+  require(max(dim - 2, -dim), "with no axes given, a symbolic dim must differ from 1", dim, 1);
+  return false;
+}
+
 Tensor squeeze(const Call& op) {
   const Tensor& x = op[0];
   Integers axes = normalise_axes(op.listed("axes", 1).value_or(Integers{}), x.rank());
-  for (const int64_t axis : axes)
-    require_equal(x.dim(axis), 1, "a squeezed dim must be equal to 1");
   const bool squeezes_all = axes.empty();
   for (int64_t axis = 0; squeezes_all && axis < x.rank(); ++axis) {
-    const Dim& dim = x.dim(axis);
-    if (dim == 1) axes.push_back(axis);
-    if (dim != 1)
-      require(max(dim - 2, -dim), "with no axes given, a symbolic dim must differ from 1", dim, 1);
+    if (is_one(x.dim(axis))) axes.push_back(axis);
   }
+  for (const int64_t axis : axes)
+    require_equal(x.dim(axis), 1, "a squeezed dim must be equal to 1");
   return drop_axes(x, axes);
 }
 

@@ -175,10 +175,7 @@ Tensor resize(const Call& op, Exprs scales, const Exprs& sizes, const Exprs& cro
     const Expr size = keeps_ratio ? cast(DType::int64, floor(to_real(real, extent) * scale + 0.5))
                       : sizes.empty() ? scaled_size(extent, scale)
                                       : sizes[i];
-    const auto limit = scale.is(Op::literal) && sizes.empty()
-                           ? std::optional(extent * to_dim(ceil(scale)))
-                           : std::nullopt;
-    stretches.push_back({axes[i], op.output_dim(size, axes[i], limit), scale});
+    stretches.push_back({axes[i], op.output_dim(size, axes[i]), scale});
     if (crop.size() != 2 * axes.size()) continue;
     stretches.back().crop_start = cast(real, crop[i]);
     stretches.back().crop_end = cast(real, crop[i + axes.size()]);

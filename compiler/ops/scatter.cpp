@@ -15,6 +15,30 @@ using Router = std::function<Destination(const Index&)>;
 
 Tensor scatter_mean(const Tensor& data, const Tensor& updates, const Router& destination_of);
 
+/// Exporters edit shapes by scattering into them.
+bool is_shape_like(const Tensor& x) {
+  return x.size().is_constant() && x.size().constant() <= int64_t{2} * max_rank &&
+         (is_signed(x.dtype()) || !x->reads_input);
+}
+
+/// Says each element on its own, so that shape arithmetic can see through it.
+Tensor scatter_by_choices(const Tensor& data, const Tensor& updates, std::optional<Op> combiner,
+                          const Router& destination_of) {
+  return compute(data.dtype(), data.shape(), [&](const Index& i) {
+    Expr element = data(i);
+    for (int64_t k = 0; k < updates.size().constant(); ++k) {
+      const Index from = unflatten(k, updates.shape());
+      const Destination to = destination_of(from);
+      Expr hits = to.valid;
+      for (size_t axis = 0; axis < i.size(); ++axis)
+        hits = hits && equal(Expr(i[axis]), Expr(to.index[axis]));
+      element = select(hits, combiner ? binary(*combiner, element, updates(from)) : updates(from),
+                       element);
+    }
+    return element;
+  });
+}
+
 Tensor scatter(const Tensor& data, const Tensor& updates, const std::string& reduction,
                const Router& destination_of) {
   if (reduction == "mean") return scatter_mean(data, updates, destination_of);
@@ -26,6 +50,9 @@ Tensor scatter(const Tensor& data, const Tensor& updates, const std::string& red
                       : reduction == "add" && data.dtype() == DType::boolean
                           ? Op::maximum
                           : combiners.at(reduction);
+  if (is_shape_like(data) && is_shape_like(updates) && data.size() != 0)
+    return scatter_by_choices(data, updates, replaces ? std::nullopt : std::optional(combiner),
+                              destination_of);
   ProcedureBuilder p;
   const Tensor result = p.buffer(replaces ? data : widen(data));
   p.loop(updates.shape(), [&](const Index& i) {

@@ -229,14 +229,18 @@ Tensor non_max_suppression(const Call& op) {
 
 }  // namespace
 
+Tensor compress(const Tensor& x, int64_t axis, const Dim& count,
+                const std::function<Expr(const Dim&)>& keeps) {
+  return take(x, axis, positions_where(count, keeps));
+}
+
 void add_selection_ops(OpTable& table) {
   table.onnx("TopK", "X:number K:int64?; axis k largest sorted", top_k);
   table.onnx("NonZero", "X:any", non_zero);
   table.onnx("Compress", "input:any condition:bool; axis", [](const Call& op) {
     const auto [x, axis] = input_and_axis(op);
-    return take(x, axis,
-                positions_where(min(op.ranked(1, 1).dim(0), x.dim(axis)),
-                                [&](const Dim& i) { return op[1](i); }));
+    return compress(x, axis, min(op.ranked(1, 1).dim(0), x.dim(axis)),
+                    [&](const Dim& i) { return op[1](i); });
   });
   table.onnx("Unique", "X:any; axis sorted", unique);
   table.onnx("NonMaxSuppression",

@@ -11,6 +11,10 @@ namespace {
 bool is_in(DType type, const std::string& types) {
   std::istringstream alternatives(types);
   for (std::string name; std::getline(alternatives, name, '|');) {
+    if (type == DType::none) {
+      if (name == "sequence") return true;
+      continue;
+    }
     if (name == "any" || name == name_of(type) || (name == "number" && type != DType::boolean) ||
         (name == "float" && is_float(type)) || (name == "integer" && is_integer(type)) ||
         (name == "signed" && is_signed(type)) ||
@@ -28,6 +32,7 @@ std::string spell_out(const std::string& types) {
   for (const DType type : all_dtypes) {
     if (is_in(type, types)) names.push_back(name_of(type));
   }
+  if (is_in(DType::none, types)) names.emplace_back("a sequence");
   const std::string_view last = names.back();
   names.pop_back();
   return fmt::format("{}{}{}", fmt::join(names, ", "), names.empty() ? "" : " or ", last);
@@ -78,7 +83,10 @@ void OpDefinition::check(const Tensors& inputs) const {
                                          : shared_types;
     if (!is_in(inputs[i].dtype(), types)) {
       std::vector<std::string_view> given;
-      for (const Tensor& input : inputs) given.push_back(input ? name_of(input.dtype()) : "none");
+      for (const Tensor& input : inputs)
+        given.push_back(!input                            ? "none"
+                        : input.as<Sequence>() != nullptr ? "sequence"
+                                                          : name_of(input.dtype()));
       throw Error("no kernel takes ({})\n  input {} \"{}\" must be {}", fmt::join(given, ", "), i,
                   parameter.name, spell_out(types));
     }
@@ -147,6 +155,7 @@ const OpTable& OpTable::builtin() {
                            add_packing_ops,
                            add_pooling_ops,
                            add_quantization_ops,
+                           add_random_ops,
                            add_recurrent_ops,
                            add_reduction_ops,
                            add_reshape_ops,
@@ -154,6 +163,7 @@ const OpTable& OpTable::builtin() {
                            add_sampling_ops,
                            add_scatter_ops,
                            add_selection_ops,
+                           add_sequence_ops,
                            add_signal_ops,
                            add_ml_feature_ops,
                            add_ml_linear_ops,

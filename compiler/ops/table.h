@@ -44,7 +44,8 @@ struct OpDefinition {
 /// A signature lists the inputs as `name:types`, with `?` after an optional one and `*` after one
 /// that repeats. `types` is a dtype, a class (any, number, float, integer, signed, index, byte), or
 /// several joined by `|`. Inputs of type T must all have one dtype, from what follows `T=`. The
-/// class narrow is that of the 2-bit and 4-bit integers, which reach an op in bytes.
+/// class narrow is that of the 2-bit and 4-bit integers, which reach an op in bytes. A sequence
+/// or an optional has the type sequence, which `any` does not include.
 ///
 /// After a `;` come the attributes that the op implements, as `name`, or as `name=value` if no
 /// other value is implemented. An ONNX or TFLite node that has any other attribute is refused.
@@ -100,6 +101,7 @@ void add_normalization_ops(OpTable& table);
 void add_packing_ops(OpTable& table);
 void add_pooling_ops(OpTable& table);
 void add_quantization_ops(OpTable& table);
+void add_random_ops(OpTable& table);
 void add_recurrent_ops(OpTable& table);
 void add_reduction_ops(OpTable& table);
 void add_reshape_ops(OpTable& table);
@@ -107,6 +109,7 @@ void add_resize_ops(OpTable& table);
 void add_sampling_ops(OpTable& table);
 void add_scatter_ops(OpTable& table);
 void add_selection_ops(OpTable& table);
+void add_sequence_ops(OpTable& table);
 void add_signal_ops(OpTable& table);
 void add_ml_feature_ops(OpTable& table);
 void add_ml_linear_ops(OpTable& table);

@@ -17,11 +17,11 @@ TYPES = {
         "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
     ).split()
 }
+# These expect the numbers of one generator. test_random_ops.py judges their ops.
 RANDOM = r"bernoulli|training_dropout(?!_zero_ratio)"
 
 # The cases on plain tensors that are refused, and what the error says.
 REFUSALS = {
-    RANDOM: "unsupported op (Bernoulli|RandomUniformLike)|training mode is random",
     # These read image files and count n-grams, which is work for the application.
     "image_decoder": "unsupported op ImageDecoder",
     "tfidfvectorizer": "unsupported op TfIdfVectorizer",
@@ -103,7 +103,8 @@ def share_of(names, share):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_nodes_give_their_expected_values(tmp_path, share):
-    names = share_of([name for name in node_cases() if not refusal_of(name)], share)
+    names = [name for name in node_cases() if not refusal_of(name) and not re.match(RANDOM, name)]
+    names = share_of(names, share)
     faults = []
     for name, outputs in run_together(tmp_path, names).items():
         case = node_cases()[name]

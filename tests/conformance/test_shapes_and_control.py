@@ -7,24 +7,16 @@ from harness import (
     Pack,
     Refused,
     assert_close,
+    check,
     graph,
     model,
     node,
-    onnx_runtime,
     sample,
     save_tensor,
 )
 from onnx import helper
 
 F32, I64 = np.float32, np.int64
-
-
-def check(folder, source, *input_sets, flags=()):
-    pack = Pack(folder, source, *flags)
-    for inputs in input_sets:
-        inputs = [np.asarray(x) for x in inputs]
-        assert_close(pack.run(*inputs), onnx_runtime(source, *inputs))
-    return pack
 
 
 def test_shape_arithmetic_leaves_no_kernels_behind(tmp_path):
@@ -42,13 +34,6 @@ def test_inputs_must_agree_on_a_named_dim(tmp_path):
         pack.run(sample(3), sample(4))
 
 
-def test_dim_may_be_empty_when_its_range_says_so(tmp_path):
-    source = model(
-        [node("ReduceSum", "x axes")], {"x": (F32, ["n", 3])}, constants={"axes": I64([0])}
-    )
-    check(tmp_path, source, [sample(0, 3)], [sample(9, 3)], flags=["--dim", "n=0..9"])
-
-
 def test_unbounded_dim_is_an_error_only_where_a_bound_is_needed(tmp_path):
     nodes = [node("Softmax", "x", "t"), node("CumSum", "t axis")]
     source = model(nodes, {"x": (F32, ["sequence", 8])}, constants={"axis": I64(0)})
@@ -63,8 +48,6 @@ def test_unbounded_dim_is_an_error_only_where_a_bound_is_needed(tmp_path):
 def test_run_time_shape_is_bounded_by_the_declared_output_or_made_constant(tmp_path):
     x, shape = sample(2, 1), I64([2, 3])
     nodes, inputs = [node("Expand", "x shape")], {"x": x, "shape": shape}
-    with pytest.raises(Refused, match="--const shape=FILE"):
-        Pack(tmp_path, model(nodes, inputs))
     flags = ["--const", f"shape={save_tensor(tmp_path / 'shape.pb', shape)}"]
     assert_close(Pack(tmp_path, model(nodes, inputs), *flags).run(x), [np.tile(x, 3)])
     pack = Pack(tmp_path, model(nodes, inputs, {"y": (F32, [2, 5])}))

@@ -33,6 +33,8 @@ class VariantWriter {
 
   UnlinkedVariant write(std::optional<int64_t> max_arena) {
     write_signature();
+    check_growth(max_arena.has_value());
+    if (entry_.seed) variant_.seed_slot = to_u32(program_.slot_of(entry_.seed) + 1);
     for (const Guard& guard : plan_.guards) program_.check(guard);
     arena_ = plan_arena(plan_, Space::arena, program_);
     host_arena_ = plan_arena(plan_, Space::host_arena, program_);
@@ -42,6 +44,7 @@ class VariantWriter {
     for (const Buffer& buffer : plan_.buffers)
       check_addressable(buffer.origin.text, buffer.bytes().range().low);
     check_addressable("the arena", arena_.bytes.range.low);
+    if (plan_.epoch_count > 1) prepare_growth();
     variant_.arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
     variant_.arena_alignment = arena_alignment;
@@ -66,6 +69,47 @@ class VariantWriter {
       record.low = symbol->range.low;
       record.high = symbol->has_high() ? symbol->range.high : -1;
     }
+  }
+
+  void check_growth(bool limits_arena) const {
+    const Target& target = code_.target();
+    const bool has_fixed_memory = target.has_little_memory || target.accelerator;
+    if (plan_.growing_dims.empty() || !(has_fixed_memory || limits_arena)) return;
+    std::string flags;
+    for (const Var& dim : plan_.growing_dims) {
+      const std::string flag = fmt::format(" --dim {}=0..N", shell_word(dim->name));
+      if (flags.find(flag) == std::string::npos) flags += flag;
+    }
+    throw Error("values decide the size of a tensor, and {} needs a bound on it\n  give one with{}",
+                has_fixed_memory ? target.name : "--max-arena", flags);
+  }
+
+  /// The capacities that a run decides become variables. A run starts with the arena of the first
+  /// epoch, and with no buffer for an output whose size is not known.
+  void prepare_growth() {
+    const DimProgram::Value first =
+        std::exchange(arena_.bytes, program_.variable({0, Interval::infinity}));
+    program_.store(arena_.bytes, first);
+    for (const Phase& phase : plan_.phases) {
+      for (const size_t output : phase.sized_outputs) {
+        output_bytes_[output] = program_.variable({0, Interval::infinity});
+        program_.store(output_bytes_[output], program_.value_of(-1));
+      }
+    }
+    program_.grow();
+  }
+
+  void write_growth(const Phase& phase, const Epoch& epoch) {
+    for (const auto& [offset, value] : epoch.offsets) program_.store(offset, value);
+    program_.store(arena_.bytes,
+                   program_.combine(schema::Opcode::maximum, arena_.bytes, epoch.bytes));
+    for (const size_t output : phase.sized_outputs) {
+      const Buffer& buffer = plan_.buffers[output];
+      program_.store(output_bytes_[output],
+                     program_.value_of(capacity_of(buffer.bytes()).value_or(0)));
+      for (const Dim& dim : buffer.shape) program_.demand(program_.size_of(dim).capacity());
+    }
+    program_.grow();
   }
 
   void check_arena(int64_t limit) const {
@@ -121,10 +165,11 @@ class VariantWriter {
     const Buffer& buffer = plan_.buffers[index];
     const Buffer& whole = plan_.buffers[plan_.whole_of(index)];
     const uint32_t first_dim = to_u32(variant_.dims.size());
-    const schema::Size bytes = within(buffer.origin.text, [&] {
+    schema::Size bytes = within(buffer.origin.text, [&] {
       for (const Dim& dim : buffer.shape) variant_.dims.push_back(program_.size_of(dim));
       return program_.size_of(buffer.bytes());
     });
+    if (output_bytes_.contains(index)) bytes = {-1, output_bytes_[index].slot, bytes.actual()};
     variant_.tensors.emplace_back(
         offset_of(index), bytes, first_dim, static_cast<uint8_t>(buffer.shape.size()),
         static_cast<uint8_t>(buffer.dtype), whole.space, to_u32(whole.index));
@@ -137,8 +182,12 @@ class VariantWriter {
     const schema::Tensor& tensor = variant_.tensors[index];
     program_.demand(tensor.offset().actual());
     program_.demand(tensor.bytes().actual());
-    for (uint32_t axis = 0; axis < tensor.rank(); ++axis)
-      program_.demand(variant_.dims[tensor.first_dim() + axis].actual());
+    program_.demand(tensor.bytes().capacity());
+    for (const schema::Size& dim :
+         std::span(variant_.dims).subspan(tensor.first_dim(), tensor.rank())) {
+      program_.demand(dim.actual());
+      program_.demand(dim.capacity());
+    }
     return index;
   }
 
@@ -152,7 +201,7 @@ class VariantWriter {
     if (!kernel.body.empty() && kernel.body[0].var)
       vars.remove(kernel.body[0].var);  // Its own trips.
     for (const Var& var : vars.list()) {
-      if (var->kind != Atom::Kind::index) kernel.dim_slots.emplace_back(var, program_.slot_of(var));
+      if (var->kind != Atom::Kind::index) kernel.dim_slots.emplace_back(var, program_.demand(var));
     }
 
     for (const Tensor& weights : kernel.constants)
@@ -160,6 +209,8 @@ class VariantWriter {
     record.block_dim = std::make_unique<schema::Size>(program_.size_of(kernel.block_dim));
     const auto operations = program_.value_of(capacity_of(kernel.operations).value_or(0));
     record.operations = std::make_unique<schema::Size>(DimProgram::size_of(operations, operations));
+    program_.demand(record.block_dim->actual());
+    program_.demand(operations.slot);
     record.failures = kernel.failures;
     functions_[variant_.kernels.size() - 1] = {&code_.cpu(), code_.cpu().add(std::move(kernel))};
   }
@@ -194,6 +245,7 @@ class VariantWriter {
     program_.start_phase();
     for (const auto& [dim, value] : phase.assignments) program_.assign(dim, value);
     for (const Guard& guard : phase.guards) program_.check(guard);
+    if (phase.epoch) write_growth(phase, arena_.epochs[*phase.epoch]);
     const int condition = phase.condition ? program_.demand(*phase.condition) : -1;
     variant_.phases.emplace_back(0, 0, to_u32(variant_.steps.size()), to_u32(phase.tasks.size()),
                                  condition, to_u32(phase.next), to_u32(phase.otherwise));
@@ -214,6 +266,7 @@ class VariantWriter {
   DimProgram program_;
   Arena arena_;
   Arena host_arena_;
+  std::map<size_t, DimProgram::Value> output_bytes_;  ///< Of those that a run sizes.
   std::map<size_t, uint32_t> records_;
   schema::VariantT variant_;
   decltype(UnlinkedVariant::functions) functions_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/print.h"
+#include "compiler/passes/plan/float_program.h"
 #include "packer/support/error.h"
 
 namespace kpack {
@@ -29,9 +30,19 @@ DimProgram::DimProgram(const std::vector<Var>& symbols) {
 }
 
 int DimProgram::slot_of(const Var& dim) {
-  const auto [entry, is_new] = dims_.try_emplace(dim.get(), slots_.size());
-  if (is_new) slots_.push_back({std::nullopt, dim->kind == Atom::Kind::late});
-  return entry->second;
+  if (const auto known = dims_.find(dim.get()); known != dims_.end()) return known->second;
+  if (dim->formula) {
+    const Expr formula(dim->formula);
+    return dims_[dim.get()] = materialise(formula.is(Op::cast) ? truncated_float(formula[0], *this)
+                                                               : value_of(to_dim(formula)));
+  }
+  slots_.push_back({std::nullopt, dim->kind != Atom::Kind::symbol});
+  return dims_[dim.get()] = static_cast<int>(slots_.size() - 1);
+}
+
+DimProgram::Value DimProgram::variable(Interval range) {
+  slots_.push_back({std::nullopt, true});
+  return {range, static_cast<int>(slots_.size() - 1)};
 }
 
 int DimProgram::define(Opcode opcode, uint32_t left, uint32_t right, bool is_late) {
@@ -100,9 +111,8 @@ schema::Size DimProgram::size_of(const Dim& dim) {
   const auto capacity = capacity_of(dim);
   if (!capacity) {
     throw Error(
-        "nothing bounds a size that depends on values ({})\n  declare the shape of the op's "
-        "output, or "
-        "make the operand a constant with --const INPUT=FILE",
+        "nothing bounds a size that depends on values ({})\n  bound the op's output with --shape, "
+        "or make the operand a constant with --const INPUT=FILE",
         to_string(dim));
   }
   const Value most = value_of(*capacity);
@@ -145,6 +155,14 @@ void DimProgram::assign(const Var& dim, const Dim& value) {
   section().emplace_back(Opcode::maximum, slot_of(dim), source, source);
   fresh_.clear();
 }
+
+void DimProgram::store(const Value& variable, const Value& value) {
+  const int source = materialise(value);
+  demand(source);
+  section().emplace_back(Opcode::maximum, variable.slot, source, source);
+}
+
+void DimProgram::grow() { section().emplace_back(Opcode::grow, 0, 0, 0); }
 
 void DimProgram::finish(schema::VariantT& variant) {
   variant.slot_count = static_cast<uint32_t>(slots_.size());

@@ -23,9 +23,13 @@ class DimProgram {
   /// The symbols take the first slots, in this order.
   explicit DimProgram(const std::vector<Var>& symbols);
 
+  /// The slot holds the dim's value only once it has been assigned, reported or demanded.
   int slot_of(const Var& dim);
   Value value_of(const Dim& dim);
   Value combine(schema::Opcode opcode, const Value& a, const Value& b);
+
+  /// A slot that keeps what is stored in it, whatever happens to the dims that that came from.
+  Value variable(Interval range);
 
   /// Throws an Error if `dim` depends on a late dim that has no bound.
   schema::Size size_of(const Dim& dim);
@@ -35,6 +39,9 @@ class DimProgram {
   void start_phase();
   void check(const Guard& guard);
   void assign(const Var& dim, const Dim& value);
+  void store(const Value& variable, const Value& value);
+  /// Has the run wait for buffers of the sizes that have just been stored.
+  void grow();
   /// Makes sure that a slot holds its value by now.
   void demand(int slot);
   int demand(const Dim& dim);

@@ -7,10 +7,10 @@
 #include "compiler/passes/plan/order_tasks.h"
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/ir/rewrite.h"
-#include "packer/ascend/tbe_import.h"
+#include "compiler/passes/plan/varying_values.h"
+#include "packer/prebuilt_kernel.h"
 
 namespace kpack {
 namespace {
@@ -26,60 +26,6 @@ Value value_of(const Tensor& tensor) {
   return {tensor->id, 0};
 }
 
-/// A tensor to size a buffer of `call`'s by.
-Tensor part_of(const Tensor& call, DType dtype, Shape shape) {
-  return make_tensor(dtype, std::move(shape), Placeholder{}, {}, call->origin);
-}
-
-/// What the graphs of an entry write to.
-class PlanWriter {
- public:
-  explicit PlanWriter(const Target& target) : target(target) {
-    plan.phases.emplace_back().next = 1;
-  }
-
-  size_t add(Buffer buffer) {
-    plan.buffers.push_back(std::move(buffer));
-    return plan.buffers.size() - 1;
-  }
-
-  bool is_on_device(Space space) const { return target.accelerator && space <= Space::arena; }
-  bool is_on_device(size_t buffer) const { return is_on_device(plan.buffers[buffer].space); }
-  Space arena(bool on_device = false) const {
-    return on_device || !target.accelerator ? Space::arena : Space::host_arena;
-  }
-
-  size_t add(const Tensor& like, Space space, size_t index = 0) {
-    Buffer buffer;
-    buffer.space = space;
-    buffer.index = index;
-    buffer.dtype = like.dtype();
-    buffer.shape = like.shape();
-    buffer.origin = like->origin;
-    buffer.padding = is_on_device(space) ? device_padding : 1;
-    if (space == Space::constants) buffer.values = like;
-    return add(std::move(buffer));
-  }
-
-  void copy(size_t to, size_t from) {
-    if (to != from && plan.buffers[to].bytes() != 0)
-      phase().tasks.push_back({StepKind::memcpy, {from}, {to}, {}, {}});
-  }
-
-  Phase& phase() { return plan.phases.back(); }
-
-  /// Starts a phase that the last one runs into, and gives its number.
-  size_t start_phase() {
-    plan.phases.emplace_back();
-    phase().next = plan.phases.size();
-    return plan.phases.size() - 1;
-  }
-
-  const Target& target;
-  Plan plan;
-  std::set<const Atom*> reported;
-};
-
 /// Orders one graph: an entry, the side of a branch or the body of a loop.
 class TaskOrderer {
  public:
@@ -94,21 +40,28 @@ class TaskOrderer {
       VarSet dims = guard.at_least_zero.vars();
       dims.add(guard.first.vars());
       dims.add(guard.second.vars());
-      const bool ready = std::ranges::all_of(dims.atoms(), [&](const Atom* dim) {
-        return dim->kind == Atom::Kind::symbol || out_.reported.contains(dim);
-      });
+      const bool ready = out_.are_settled(dims);
       if (ready) guards.push_back(guard);
       return ready;
     });
   }
 
-  void run(const std::vector<size_t>& outputs) {
-    for (size_t i = 0; i < outputs.size(); ++i)
+  /// `varying` takes those outputs whose shapes vary, and their items of `outputs` are not used.
+  void run(const std::vector<size_t>& outputs, VaryingValues* varying = nullptr,
+           bool is_loop = false) {
+    const auto is_fixed = [&](size_t i) { return varying == nullptr || !varying->varies(i); };
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!is_fixed(i)) continue;
       wanted_.try_emplace(value_of(graph_.outputs[i]), outputs[i]);
+      if (varying == nullptr && !is_sized(outputs[i])) unsized_.push_back(outputs[i]);
+    }
     take_early_guards(out_.phase().guards);
     // Reports go first, so that no kernel can run before a guard that it relies on.
     for (const Report& report : graph_.reports) run(report);
-    for (size_t i = 0; i < outputs.size(); ++i) out_.copy(outputs[i], buffer_of(graph_.outputs[i]));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (is_fixed(i)) out_.copy(outputs[i], buffer_of(graph_.outputs[i]));
+    }
+    if (varying != nullptr) varying->hand_over(graph_.outputs, is_loop, deliverer());
     for (const Pin& pin : graph_.pins) {
       const auto result = done_.find(value_of(pin.result));
       for (Phase& phase : out_.plan.phases) {
@@ -122,7 +75,29 @@ class TaskOrderer {
   }
 
  private:
+  bool is_sized(size_t buffer) const {
+    return out_.are_settled(capacity_of(out_.plan.buffers[buffer].bytes()).value_or(0).vars());
+  }
+
   void run(const Report& report) {
+    if (graphs_in(report.value).empty()) {
+      fetch(report);
+    } else {
+      if (!done_.contains({report.value->id, 0})) run_call(report.value);
+      out_.start_phase();
+    }
+    out_.settle(report.dim);
+    take_early_guards(out_.phase().guards);
+    if (report.dim->kind != Atom::Kind::growing) return;
+    out_.start_epoch();
+    std::erase_if(unsized_, [&](size_t output) {
+      if (is_sized(output)) out_.phase().sized_outputs.push_back(output);
+      return is_sized(output);
+    });
+  }
+
+  /// Has a kernel write the dim to its slot, and starts a phase that checks it.
+  void fetch(const Report& report) {
     const size_t slot = out_.add(report.value, Space::slots);
     out_.plan.buffers[slot].dim = report.dim;
     deliver(report.value, slot);
@@ -135,13 +110,20 @@ class TaskOrderer {
     if (low != -Interval::infinity)
       phase.guards.push_back(
           {value - low, report.message + " must be at least its lower bound", value, low});
-    if (report.dim->has_high()) {
-      phase.guards.push_back({report.dim.high() - value,
-                              report.message + " must be at most its upper bound", value,
-                              report.dim.high()});
-    }
-    out_.reported.insert(report.dim.get());
-    take_early_guards(phase.guards);
+    // Kernels take an extent that has no bound to fit an int32, as that of any real tensor does.
+    const Dim high = report.dim->has_high() ? report.dim.high() : INT32_MAX;
+    phase.guards.push_back(
+        {high - value, report.message + " must be at most its upper bound", value, high});
+  }
+
+  VaryingValues::Deliver deliverer() {
+    return [this](const Tensor& tensor, size_t buffer) { deliver(tensor, buffer); };
+  }
+
+  /// The phase that has just started can be reached in several ways. It needs an epoch of its own
+  /// if any has begun since there were `epoch_count`, for that one may have been skipped.
+  void join_epochs(size_t epoch_count) {
+    if (out_.plan.epoch_count > epoch_count) out_.start_epoch();
   }
 
   /// Leaves a tensor's value in a buffer that will then be overwritten.
@@ -177,9 +159,24 @@ class TaskOrderer {
     if (done_.contains(value)) return done_[value];
     if (tensor.as<Array>() != nullptr) return done_[value] = out_.add(tensor, Space::constants);
     if (tensor.as<Compute>() != nullptr) return allocate(value, tensor);  // It has no elements.
-    const Tensor& call = tensor->operands.at(0);
-    std::visit([&](const auto& definition) { run(call, definition); }, call->definition);
+    run_call(tensor->operands.at(0));
     return done_.at(value);
+  }
+
+  void run_call(const Tensor& call) {
+    std::visit([&](const auto& definition) { run(call, definition); }, call->definition);
+  }
+
+  /// A buffer for each result of a branch, or each carried value of a loop.
+  std::vector<size_t> homes_of(const Tensor& call, const std::vector<Tensor>& values,
+                               VaryingValues& varying) {
+    std::vector<size_t> homes(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (!varying.grows(i)) homes[i] = allocate({call->id, i}, values[i]);
+    }
+    varying.settle_in(homes);
+    for (size_t i = 0; i < values.size(); ++i) done_[{call->id, i}] = homes[i];
+    return homes;
   }
 
   void run(const Tensor& call, const Launch& launch) {
@@ -217,43 +214,63 @@ class TaskOrderer {
 
   void run(const Tensor& call, const Branch& branch) {
     const std::vector<size_t> operands = buffers_of(call->operands);
-    std::vector<size_t> results;
+    std::vector<Tensor> values;
     for (const Tensor& output : branch.sides[0].outputs)
-      results.push_back(allocate({call->id, results.size()}, output));
+      values.push_back(part_of(output, output.dtype(), branch.shapes[values.size()]));
+    VaryingValues varying(out_, values, branch.dims);
+    const std::vector<size_t> results = homes_of(call, values, varying);
 
+    const size_t epoch_count = out_.plan.epoch_count;
     const size_t test = out_.start_phase();
     out_.phase().condition = branch.condition;
     out_.start_phase();
-    TaskOrderer(out_, branch.sides[0], operands).run(results);
+    TaskOrderer(out_, branch.sides[0], operands).run(results, &varying);
     const size_t otherwise = out_.start_phase();
-    TaskOrderer(out_, branch.sides[1], operands).run(results);
+    join_epochs(epoch_count);
+    TaskOrderer(out_, branch.sides[1], operands).run(results, &varying);
     const size_t after = out_.start_phase();
+    join_epochs(epoch_count);
     out_.plan.phases[test].otherwise = otherwise;
     out_.plan.phases[otherwise - 1].next = after;
   }
 
+  /// The part of a stacked output that one trip writes.
+  size_t slice_of_stack(const Tensor& call, const Loop& loop, size_t output) {
+    const Tensor& each = loop.body.outputs[output];
+    const size_t slice = out_.add(each, out_.arena());
+    const size_t stack =
+        allocate({call->id, output}, part_of(call, each.dtype(), join(loop.trips, each.shape())));
+    Buffer& buffer = out_.plan.buffers[slice];
+    buffer.whole = out_.plan.whole_of(stack);
+    buffer.offset = out_.plan.buffers[stack].offset + loop.counter * buffer.bytes();
+    return slice;
+  }
+
   void run(const Tensor& call, const Loop& loop) {
+    const auto carried = [&](const std::vector<Tensor>& all) {
+      return std::vector(all.begin(), all.begin() + static_cast<ptrdiff_t>(loop.carried));
+    };
+    // Whatever the first values need must be in place before a store that may grow over it.
     const std::vector<size_t> captured = buffers_of(call->operands, loop.carried);
-    std::vector<size_t> inputs;
-    std::vector<size_t> outputs;
-    for (size_t i = 0; i < loop.body.outputs.size(); ++i) {
-      const Tensor& output = loop.body.outputs[i];
-      outputs.push_back(out_.add(output, out_.arena()));
-      if (i < loop.carried) {
-        inputs.push_back(allocate({call->id, i}, output));
-        deliver(call->operands[i], inputs.back());
-      } else {
-        const size_t stack = allocate(
-            {call->id, i}, part_of(call, output.dtype(), join(loop.trips, output.shape())));
-        Buffer& slice = out_.plan.buffers[outputs.back()];
-        slice.whole = out_.plan.whole_of(stack);
-        slice.offset = out_.plan.buffers[stack].offset + loop.counter * slice.bytes();
-      }
+    if (!loop.dims.empty()) buffers_of(call->operands);
+    VaryingValues varying(out_, carried(loop.body.inputs), loop.dims);
+    std::vector<size_t> outputs(loop.body.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (varying.varies(i)) continue;
+      outputs[i] = i < loop.carried ? out_.add(loop.body.outputs[i], out_.arena())
+                                    : slice_of_stack(call, loop, i);
     }
+    std::vector<size_t> inputs = homes_of(call, carried(loop.body.inputs), varying);
+    for (size_t i = 0; i < loop.carried; ++i) {
+      if (!varying.varies(i)) deliver(call->operands[i], inputs[i]);
+    }
+    varying.hand_over(call->operands, false, deliverer());
+    for (const Var& dim : loop.dims) out_.settle(dim);
     inputs.insert(inputs.end(), captured.begin(), captured.end());
 
     // The counter's own bounds hold only inside the loop, so it is counted in a twin.
     const Var count(Atom::Kind::late, "", 0, Interval::infinity);
+    const size_t epoch_count = out_.plan.epoch_count;
     out_.start_phase();
     out_.phase().assignments.emplace_back(count, 0);
     const size_t test = out_.start_phase();
@@ -261,11 +278,17 @@ class TaskOrderer {
     out_.start_phase();
     if (loop.proceed == 1) out_.phase().trips = {loop.counter, loop.trips};
     out_.phase().assignments = {{loop.counter, count}, {count, count + 1}};
-    out_.reported.insert(loop.counter.get());
-    TaskOrderer(out_, loop.body, inputs).run(outputs);
-    for (size_t i = 0; i < loop.carried; ++i) out_.copy(inputs[i], outputs[i]);
+    if (std::ranges::count(loop.dims, Atom::Kind::growing, [](const Var& v) { return v->kind; }) >
+        0)
+      out_.start_epoch();
+    out_.settle(loop.counter);
+    TaskOrderer(out_, loop.body, inputs).run(outputs, &varying, true);
+    for (size_t i = 0; i < loop.carried; ++i) {
+      if (!varying.varies(i)) out_.copy(inputs[i], outputs[i]);
+    }
     out_.phase().next = test;
     const size_t after = out_.start_phase();
+    join_epochs(epoch_count);
     out_.plan.phases[test].otherwise = after;
   }
 
@@ -276,7 +299,8 @@ class TaskOrderer {
 
   PlanWriter& out_;
   const Graph& graph_;
-  std::vector<Guard> guards_;  ///< Not yet placed.
+  std::vector<Guard> guards_;    ///< Not yet placed.
+  std::vector<size_t> unsized_;  ///< The entry's outputs that wait for a growing dim.
   Uses uses_;
   std::map<Value, size_t> done_;
   std::map<Value, size_t> wanted_;  ///< Where a value should be made, to save a copy.

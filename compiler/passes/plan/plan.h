@@ -19,6 +19,7 @@ struct Buffer {
   std::optional<size_t> whole;
   Dim offset;
 
+  size_t epoch = 0;     ///< The one that gives it its place in the arena.
   int64_t padding = 1;  ///< Its size is a multiple of this.
 
   Dim bytes() const {
@@ -42,7 +43,7 @@ struct Task {
 
 /// See `Phase` in the schema.
 struct Phase {
-  std::vector<std::pair<Var, Dim>> assignments;  ///< To loop counters.
+  std::vector<std::pair<Var, Dim>> assignments;  ///< To late dims, one after another.
   std::vector<Guard> guards;
   std::vector<Task> tasks;
   std::optional<Dim> condition;
@@ -50,6 +51,10 @@ struct Phase {
   size_t otherwise = 0;
   /// If it starts the body of a loop that only its count ends: the counter, and that count.
   std::optional<std::pair<Var, Dim>> trips;
+  /// A new epoch starts wherever a growing dim has taken a value. Its buffers are then placed, and
+  /// the outputs that are listed get their sizes.
+  std::optional<size_t> epoch;
+  std::vector<size_t> sized_outputs;
 };
 
 struct Plan {
@@ -58,6 +63,8 @@ struct Plan {
   size_t output_count = 0;
   std::vector<Guard> guards;  ///< Those that input shapes decide.
   std::vector<Phase> phases;
+  size_t epoch_count = 1;
+  std::vector<Var> growing_dims;
   size_t stream_count = 1;
   size_t event_count = 0;
 

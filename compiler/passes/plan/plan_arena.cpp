@@ -11,6 +11,7 @@ using schema::Opcode;
 
 struct Tenant {
   size_t buffer = 0;
+  size_t epoch = 0;
   size_t first = SIZE_MAX;  ///< Its life, in positions in the serial order of tasks.
   size_t last = 0;
   DimProgram::Value bytes;
@@ -85,10 +86,15 @@ std::vector<Tenant> find_lifetimes(const Plan& plan, schema::Space space) {
 
 /// Largest first, each into the lowest gap between the rivals that already have a place.
 void place(std::vector<Tenant*>& order) {
-  std::ranges::stable_sort(order, std::greater(), &Tenant::planned_bytes);
+  std::ranges::stable_sort(order, {},
+                           [](const Tenant* t) { return std::pair(t->epoch, -t->planned_bytes); });
   for (Tenant* tenant : order) {
     std::ranges::stable_sort(tenant->rivals, {}, &Tenant::planned_offset);
     int64_t offset = 0;
+    for (const Tenant* rival : tenant->rivals) {
+      if (rival->epoch < tenant->epoch)
+        offset = std::max(offset, rival->planned_offset + rival->planned_bytes);
+    }
     for (const Tenant* rival : tenant->rivals) {
       if (rival->planned_offset < 0) continue;
       if (rival->planned_offset - offset >= tenant->planned_bytes) break;
@@ -102,7 +108,10 @@ void place(std::vector<Tenant*>& order) {
 
 Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program) {
   std::vector<Tenant> tenants = find_lifetimes(plan, space);
-  Arena arena{std::vector<DimProgram::Value>(plan.buffers.size(), {{0, 0}}), {{0, 0}}, {}};
+  Arena arena{std::vector<DimProgram::Value>(plan.buffers.size(), {{0, 0}}),
+              {{0, 0}},
+              {},
+              std::vector<Epoch>(plan.epoch_count)};
   std::vector<Tenant*> order;
   std::vector<Tenant*> alive;
   int64_t most_alive = 0;
@@ -112,6 +121,7 @@ Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program) {
     const Dim bytes =
         ceil_divide(capacity_of(buffer.bytes()).value_or(0), arena_alignment) * arena_alignment;
     tenant.bytes = program.value_of(bytes);
+    tenant.epoch = buffer.epoch;
     constexpr int64_t huge = int64_t{1} << 40;  // No bound worth planning for, and safe to add up.
     tenant.planned_bytes = std::clamp<int64_t>(
         bytes.range().high < huge ? bytes.range().high : estimate(bytes), 1, huge);
@@ -145,8 +155,13 @@ Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program) {
       if (rival->planned_offset < tenant->planned_offset)
         raise(arena.offsets[tenant->buffer], end_of(rival));
     }
-    raise(arena.bytes, end_of(tenant));
+    Epoch& epoch = arena.epochs[tenant->epoch];
+    if (DimProgram::Value& offset = arena.offsets[tenant->buffer];
+        tenant->epoch > 0 && offset.slot >= 0)
+      offset = epoch.offsets.emplace_back(program.variable(offset.range), offset).first;
+    raise(epoch.bytes, end_of(tenant));
   }
+  arena.bytes = arena.epochs[0].bytes;
   return arena;
 }
 

@@ -7,15 +7,23 @@ namespace kpack {
 
 inline constexpr int64_t arena_alignment = 64;
 
+/// What is worked out when a later epoch starts.
+struct Epoch {
+  std::vector<std::pair<DimProgram::Value, DimProgram::Value>> offsets;  ///< Variables and values.
+  DimProgram::Value bytes = {{0, 0}};
+};
+
 struct Arena {
   std::vector<DimProgram::Value> offsets;  ///< By buffer; 0 for those in other spaces.
-  DimProgram::Value bytes;
-  std::vector<size_t> peak;  ///< The buffers alive when the most is.
+  DimProgram::Value bytes;                 ///< For the first epoch.
+  std::vector<size_t> peak;                ///< The buffers alive when the most is.
+  std::vector<Epoch> epochs;
 };
 
 /// Gives each buffer in the arena an offset, so that two overlap only if no order of tasks that
 /// the events allow has both alive. With symbolic sizes it fixes only which buffer lies above
-/// which, and the dim program stacks them for the actual sizes.
+/// which, and the dim program stacks them for the actual sizes. The buffers of a later epoch lie
+/// above those of earlier ones, which therefore never move.
 Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program);
 
 }  // namespace kpack

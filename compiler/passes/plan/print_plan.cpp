@@ -34,6 +34,7 @@ std::string to_string(const Plan& plan) {
   }
   for (size_t i = 0; const Phase& phase : plan.phases) {
     text += fmt::format("  phase {}\n", i++);
+    if (phase.epoch) text += fmt::format("    grow, for epoch {}\n", *phase.epoch);
     for (const Task& task : phase.tasks) text += describe(plan, task);
     if (phase.condition)
       text += fmt::format("    if {} is 0, go to phase {}\n", to_string(*phase.condition),

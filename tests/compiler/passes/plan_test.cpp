@@ -24,8 +24,12 @@ Plan plan_of(const Graph& graph) { return order_tasks(launches_of(graph), avx2()
 /// Applies `step` to `x` this many times.
 Tensor repeated(const Tensor& x, int64_t trips, const std::function<Tensor(const Tensor&)>& step) {
   const Tensor state = placeholder(x.dtype(), x.shape());
-  const Loop loop{Var(Atom::Kind::late, "trip", 0, trips - 1), trips, 1, 1,
-                  graph_of({state}, {step(state)})};
+  const Loop loop{Var(Atom::Kind::late, "trip", 0, trips - 1),
+                  trips,
+                  1,
+                  1,
+                  graph_of({state}, {step(state)}),
+                  {}};
   return make_tensor(x.dtype(), x.shape(), Result{0}, {make_tensor(DType::none, {}, loop, {x})});
 }
 
