@@ -114,10 +114,11 @@ bool RangeFinder::learn(const Graph& graph, const std::vector<Var>& late_dims) {
 
 bool RangeFinder::rule_out_empty(const std::vector<Var>& dims) {
   limits_.clear();
+  bool has_learnt = false;
   for (const Var& dim : dims) {
-    if (is_open(dim)) ranges_[dim->name].low = 1;
+    if (is_open(dim)) has_learnt |= std::exchange(ranges_[dim->name].low, 1) < 1;
   }
-  return std::ranges::any_of(dims, is_open);
+  return has_learnt;
 }
 
 }  // namespace kpack

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/lower/branch_inputs.h"
 #include "packer/support/error.h"
 
 namespace kpack {
@@ -26,6 +27,16 @@ void intersect(DimSpec& dim, const DimSpec& other) {
 void override_with(DimSpec& dim, const DimSpec& wanted) {
   if (dim.low == 1 && !dim.high) dim.low = 0;
   intersect(dim, wanted);
+}
+
+/// A dim of this range, and of the one that has been found for its name.
+Dim dim_in(DimSpec dim, const DimRanges& found) {
+  if (const auto range = found.find(dim.name); range != found.end()) {
+    const auto [low, high] = range->second;
+    intersect(dim, {low, high != Interval::infinity ? std::optional(high) : std::nullopt, {}});
+  }
+  if (dim.is_fixed()) return dim.low;
+  return Var(Atom::Kind::symbol, dim.name, dim.low, dim.high.value_or(Interval::infinity));
 }
 
 }  // namespace
@@ -60,7 +71,7 @@ ShapeSpec InputMaker::shape_of(const TensorSpec& input) {
 }
 
 std::vector<Tensor> InputMaker::make(const ModelGraph& graph, const DimRanges& found,
-                                     Symbols& symbols) {
+                                     Symbols& symbols, std::map<Tensor, Shape>& in_branch) {
   // What is said of a named dim on one input holds on all.
   std::vector<ShapeSpec> shapes;
   std::map<std::string, DimSpec> ranges;
@@ -73,34 +84,51 @@ std::vector<Tensor> InputMaker::make(const ModelGraph& graph, const DimRanges& f
       for (const DimSpec& dim : shapes.emplace_back(shape_of(input))) {
         DimSpec& known = ranges.try_emplace(dim.name, dim).first->second;
         intersect(known, dim);
-        if (const auto range = found.find(dim.name); range != found.end()) {
-          const auto [low, high] = range->second;
-          intersect(known,
-                    {low, high != Interval::infinity ? std::optional(high) : std::nullopt, {}});
-        }
       }
     });
   }
 
-  std::vector<Tensor> tensors;
-  for (const TensorSpec& input : graph.inputs) {
-    Shape shape;
-    for (const DimSpec& use : shapes[tensors.size()]) {
-      const DimSpec& dim = ranges[use.name];
-      if (!symbols.contains(dim.name)) {
-        symbols[dim.name] = dim.is_fixed() ? Dim(dim.low)
-                                           : Var(Atom::Kind::symbol, dim.name, dim.low,
-                                                 dim.high.value_or(Interval::infinity));
-      }
-      shape.push_back(symbols[dim.name]);
+  const std::map<std::string, const ModelGraph*> branches = find_branch_inputs(graph);
+  const auto branch_of = [&](size_t input) {
+    const auto branch = branches.find(graph.inputs[input].name);
+    return branch != branches.end() ? branch->second : nullptr;
+  };
+  std::set<std::string> always_read;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    for (const DimSpec& use : shapes[i]) {
+      if (!symbols.contains(use.name)) symbols[use.name] = dim_in(ranges[use.name], found);
+      if (branch_of(i) == nullptr) always_read.insert(use.name);
     }
-    const auto value = overrides_.constants.find(input.name);
-    tensors.push_back(within(fmt::format("input \"{}\"", input.name), [&] {
-      return value != overrides_.constants.end() ? constant(value->second)
-                                                 : placeholder(input.dtype, shape, input.name);
-    }));
+  }
+  std::map<std::string, const ModelGraph*> first_branches;
+  std::map<std::pair<const ModelGraph*, std::string>, Dim> own_dims;
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const ModelGraph* branch = branch_of(i);
+    Shape given;
+    Shape read;
+    for (const DimSpec& use : shapes[i]) {
+      const bool is_shared = always_read.contains(use.name);
+      const ModelGraph* owner =
+          is_shared ? nullptr : first_branches.try_emplace(use.name, branch).first->second;
+      given.push_back(branch == owner
+                          ? symbols[use.name]
+                          : own_dims.try_emplace({branch, use.name}, dim_in(ranges[use.name], {}))
+                                .first->second);
+      read.push_back(is_shared ? symbols[use.name] : given.back());
+    }
+    tensors.push_back(tensor_for(graph.inputs[i], given));
+    if (read != given) in_branch[tensors.back()] = read;
   }
   return tensors;
+}
+
+Tensor InputMaker::tensor_for(const TensorSpec& input, const Shape& shape) const {
+  const auto value = overrides_.constants.find(input.name);
+  return within(fmt::format("input \"{}\"", input.name), [&] {
+    return value != overrides_.constants.end() ? constant(value->second)
+                                               : placeholder(input.dtype, shape, input.name);
+  });
 }
 
 void InputMaker::check_all_used() const {

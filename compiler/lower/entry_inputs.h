@@ -13,7 +13,11 @@ class InputMaker {
   explicit InputMaker(const InputOverrides& overrides) : overrides_(overrides) {}
 
   /// One for each of the graph's inputs: a placeholder, or a constant if the user gave its value.
-  std::vector<Tensor> make(const ModelGraph& graph, const DimRanges& found, Symbols& symbols);
+  ///
+  /// Inputs that share a name for a dim must agree on it, but one that only a branch reads need not
+  /// unless that branch is taken. It gets dims of its own, and `in_branch` gives the shared ones.
+  std::vector<Tensor> make(const ModelGraph& graph, const DimRanges& found, Symbols& symbols,
+                           std::map<Tensor, Shape>& in_branch);
 
   /// For the tensors inside one entry.
   RangeFinder range_finder() { return {overrides_, dims_, tensors_}; }
@@ -23,6 +27,7 @@ class InputMaker {
 
  private:
   ShapeSpec shape_of(const TensorSpec& input);
+  Tensor tensor_for(const TensorSpec& input, const Shape& shape) const;
 
   const InputOverrides& overrides_;
   std::set<std::string> inputs_;

@@ -26,6 +26,7 @@ struct Context {
   FileLog& files;
   RangeFinder& ranges;
   Symbols symbols = {};
+  std::map<Tensor, Shape> shapes_in_branches = {};
   size_t lowerings = 0;
 };
 
@@ -108,7 +109,9 @@ class Environment : public Surroundings {
     if (const auto stored = graph_.constants.find(name); stored != graph_.constants.end())
       return values_[name] = constant(stored->second);
     if (outer_ == nullptr) throw Error("tensor \"{}\" is not defined", name);
-    return outer_->value_of(name);
+    const Tensor value = outer_->value_of(name);
+    if (!value || !context_.shapes_in_branches.contains(value)) return value;
+    return conform(value, context_.shapes_in_branches.at(value), fmt::format("input \"{}\"", name));
   }
 
   void lower(const Node& node) {
@@ -266,7 +269,8 @@ Entry lower_model(const Model& model, InputMaker& maker, const Placement& placem
   for (RangeFinder ranges = maker.range_finder();;) {
     Scope scope(ranges.ranges());
     Context context{placement, files, ranges};
-    const Tensors inputs = maker.make(model.graph, ranges.ranges(), context.symbols);
+    const Tensors inputs =
+        maker.make(model.graph, ranges.ranges(), context.symbols, context.shapes_in_branches);
     VarSet symbols;
     for (const auto& [name, dim] : context.symbols) {
       ranges.note_input_dim(name);

@@ -1,4 +1,5 @@
 compiler_sources += files(
+  'branch_inputs.cpp',
   'cases.cpp',
   'dim_ranges.cpp',
   'entry_inputs.cpp',
