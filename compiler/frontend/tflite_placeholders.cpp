@@ -12,7 +12,7 @@ bool is_placeholder(const DimSpec& dim) { return dim.is_fixed() && !dim.name.emp
 void open_dims(TensorSpec& tensor, const PlaceholderChoice& is_chosen) {
   if (!tensor.shape) return;
   for (DimSpec& dim : *tensor.shape) {
-    if (is_placeholder(dim) && is_chosen(tensor, dim)) dim = {1, std::nullopt, dim.name};
+    if (is_placeholder(dim) && is_chosen(tensor, dim)) dim = {0, std::nullopt, dim.name};
   }
 }
 

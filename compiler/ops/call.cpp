@@ -77,7 +77,11 @@ Expr Call::scalar(size_t input) const {
 
 Exprs Call::values(size_t input) const {
   Tensor tensor = (*this)[input];
-  const Dim size = tensor.size();
+  // A loop picks a bound out of a list with a slice, which only a run can tell is not empty.
+  const Dim size =
+      tensor.size().range().high == 1
+          ? require_equal(tensor.size(), 1, "a list's length and its most must be equal")
+          : tensor.size();
   if (!size.is_constant() || size.constant() > max_listed_values) {
     throw Error("input {} must be a list of a known length up to {}, but its shape is {}", input,
                 max_listed_values, to_string(tensor.shape()));
@@ -85,7 +89,7 @@ Exprs Call::values(size_t input) const {
   if (tensor->is_constant) tensor = constant(evaluate(tensor));
   Exprs values;
   for (int64_t i = 0; i < size.constant(); ++i) {
-    const Expr value = tensor(unflatten(i, tensor.shape()));
+    const Expr value = when(Dim(i) < tensor.size(), tensor(unflatten(i, tensor.shape())), 0);
     values.push_back(resolve(is_float(tensor.dtype()) ? value : cast(DType::int64, value)));
   }
   return values;

@@ -105,11 +105,12 @@ Tensor conv_transpose(const Call& op) {
 }
 
 Tensor col2im(const Call& op) {
-  const Integers image = op.known_integers(1);
+  Shape image;
+  for (const Expr& dim : op.values(1)) image.push_back(op.output_dim(dim, 2 + std::ssize(image)));
   const Integers block = op.known_integers(2);
   auto settings = Window::Settings::of(op);
   settings.complete(image.size());
-  const Window window({image.begin(), image.end()}, {block.begin(), block.end()}, settings);
+  const Window window(image, {block.begin(), block.end()}, settings);
   const Dim channels = op.ranked(0, 3).dim(1) / volume(window.kernel);
   const Tensor x = conform(
       op[0], {op[0].dim(0), channels * volume(window.kernel), volume(window.output)}, "the input");

@@ -38,6 +38,19 @@ Expr slice_end(const Expr& value, const Dim& extent, const Expr& low, const Expr
   return clamp(select(value < 0, value + Expr(extent), value), low, high);
 }
 
+/// `x[i : i + n]` has at most n items, whatever `i` is.
+Dim most_between(const Expr& start, const Expr& end, const Dim& extent) {
+  const auto base_and_offset = [](Expr x) {
+    int64_t offset = 0;
+    for (; x.is(Op::add) && x[1].is(Op::literal) && fits_int32(x[1]->value.integer); x = Expr(x[0]))
+      offset += x[1]->value.integer;
+    return std::pair(x, offset);
+  };
+  const auto [first, from] = base_and_offset(start);
+  const auto [last, to] = base_and_offset(end);
+  return first.same_as(last) && to > from ? to - from : extent;
+}
+
 Tensor onnx_slice(const Call& op) {
   Tensor x = op[0];
   const Exprs axes = op.listed_values("axes", 3);
@@ -55,7 +68,11 @@ Tensor onnx_slice(const Call& op) {
         (max(select(step < 0, start - end, end - start), 0) + abs(step) - 1) / abs(step);
     const Expr valid = check(!equal(step, 0), Scope::label() + ": a step is 0");
     x = slice(x, axis, symbolic_value(start).value_or(to_dim(start)),
-              op.output_dim(select(valid, length, 0), axis, extent), to_dim(step));
+              op.output_dim(select(valid, length, 0), axis,
+                            min(extent, step.is_value(1)
+                                            ? most_between(at(starts, axis), at(ends, axis), extent)
+                                            : extent)),
+              to_dim(step));
   }
   return x;
 }

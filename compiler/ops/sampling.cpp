@@ -1,4 +1,5 @@
 // Ops that read an image between its pixels, at positions that come from a tensor.
+#include "compiler/ir/procedure.h"
 #include "compiler/ops/interpolation.h"
 #include "compiler/ops/window.h"
 
@@ -193,6 +194,51 @@ Tensor deform_conv(const Call& op) {
   return convert(x.dtype(), add_channel_bias(sums, op.optional(3)));
 }
 
+/// A region is its image's number, and then x and y of its first and its last pixel. A bin that
+/// lies outside the image gives 0.
+Tensor max_roi_pool(const Call& op) {
+  const Tensor& x = op.ranked(0, 4);
+  const Tensor regions = conform(op[1], {op.ranked(1, 2).dim(0), 5}, "the regions");
+  const Integers bins = op.integers("pooled_shape");
+  if (bins.size() != 2 || bins[0] < 1 || bins[1] < 1)
+    throw Error("pooled_shape must be 2 positive values");
+  // [region, axis, bin, start or end]
+  const Shape shape = {regions.dim(0), 2, std::max(bins[0], bins[1]), 2};
+  const Tensor edges = compute(DType::int32, shape, [&](const Index& i) {
+    const auto pixel = [&](const Dim& field) {
+      const Expr scaled = regions(i[0], field - i[1]) * op.real("spatial_scale", 1);
+      return copysign(floor(abs(scaled) + 0.5), scaled);
+    };
+    const auto by_axis = [&](const Dim& rows, const Dim& columns) {
+      return cast(widened(x.dtype()), item_at({rows, columns}, i[1]));
+    };
+    const Expr size = max(pixel(4) - pixel(2) + 1, 1) / by_axis(bins[0], bins[1]);
+    const Expr place = to_real(size.dtype(), i[2] + i[3]) * size;
+    return clamp(select(i[3] < Dim(1), floor(place), ceil(place)) + pixel(2), 0,
+                 by_axis(x.dim(2), x.dim(3)));
+  });
+  ProcedureBuilder p;
+  const Tensor y = p.buffer(x.dtype(), join(regions.dim(0), x.dim(1), bins[0], bins[1]));
+  p.loop(y.shape(), [&](const Index& i) {
+    const auto edge = [&](int axis, int end) {
+      return to_dim(clamp(cast(DType::int64, edges(i[0], axis, at(i, 2 + axis), end)), 0,
+                          Expr(x.dim(2 + axis))));
+    };
+    const CheckedIndex image(cast(DType::int64, regions(i[0], 0)), x.dim(0), false);
+    const Expr is_empty = edge(0, 1) <= edge(0, 0) || edge(1, 1) <= edge(1, 0);
+    const Expr peak = p.variable(select(is_empty, literal(widened(x.dtype()), 0), -HUGE_VAL));
+    p.branch(image.valid, [&] {
+      p.loop(edge(0, 0), edge(0, 1), [&](const Dim& row) {
+        p.loop(edge(1, 0), edge(1, 1), [&](const Dim& column) {
+          p.set(peak, max(peak, x(image.position, i[1], row, column)));
+        });
+      });
+    });
+    p.set(y(i), peak);
+  });
+  return p.finish()[0];
+}
+
 }  // namespace
 
 void add_sampling_ops(OpTable& table) {
@@ -202,6 +248,7 @@ void add_sampling_ops(OpTable& table) {
              "X:T rois:T batch_indices:int64 T=float; coordinate_transformation_mode mode "
              "output_height output_width sampling_ratio spatial_scale",
              roi_align);
+  table.onnx("MaxRoiPool", "X:T rois:T T=float; pooled_shape spatial_scale", max_roi_pool);
   table.onnx("DeformConv",
              "X:T W:T offset:T B:T? mask:T? T=float; dilations group kernel_shape offset_group "
              "pads strides",

@@ -53,9 +53,10 @@ Tensor dft(const Call& op) {
   const bool onesided = op.flag("onesided");
   const bool inverse = op.flag("inverse");
   const auto along = [&](int64_t axis) {
-    const Dim length = op.has(1)             ? op.known_integers(1).at(0)
+    const Dim length = op.has(1)             ? as_dim(op.scalar(1), 1, std::nullopt, "dft_length")
                        : onesided && inverse ? 2 * (x.dim(axis) - 1)
                                              : x.dim(axis);
+    require(length, "dft_length must be at least 0", length, 0);
     return fourier(x, axis, length, onesided, inverse);
   };
   return op.has(2) ? for_axis(op, 2, axes_from(0, x.rank() - 1), along)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/ir/shape_arithmetic.h"
+
 namespace kpack {
 namespace {
 
@@ -68,7 +70,7 @@ Expr activated(const Call& op, const Expr& value, std::optional<int64_t> activat
 
 Dim listed_dim(const Call& op, const Expr& item, size_t output, int64_t axis,
                const std::optional<Dim>& limit) {
-  if (Dim dim = to_dim(item); !dim.reads_data()) return dim;
+  if (const std::optional<Dim> dim = symbolic_value(item)) return *dim;
   const auto declared = op.declared_bound(output, axis);
   if (!declared) return op.output_dim(item, axis, limit, output);
   const Dim given =
@@ -82,7 +84,7 @@ Shape listed_shape(const Call& op, const Exprs& listed, const Dim& size) {
   Expr product(Dim(1));
   for (const Expr& item : listed) product = product * item;
   for (Expr item : listed) {
-    if (size != 0 && to_dim(item).reads_data())
+    if (size != 0 && !symbolic_value(item))
       item = select(equal(item, -1), Expr(size) / max(-product, 1), item);
     shape.push_back(listed_dim(op, item, 0, std::ssize(shape)));
   }
@@ -95,8 +97,9 @@ Shape listed_shape(const Call& op, const Exprs& listed, const Dim& size) {
 Shape listed_dims(const Call& op, size_t input) {
   Shape dims;
   for (const Expr& item : op.values(input)) {
-    if (dims.emplace_back(to_dim(item)).reads_data())
-      throw Error("input {} must not depend on values{}", input, advice_for({op[input]}));
+    const std::optional<Dim> dim = symbolic_value(item);
+    if (!dim) throw Error("input {} must not depend on values{}", input, advice_for({op[input]}));
+    dims.push_back(*dim);
   }
   return dims;
 }
