@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Pack, Refused, assert_close, check, parsed, sample
+from harness import Pack, Refused, assert_close, check, model, node, parsed, sample
 
 F32, I64 = np.float32, np.int64
 
@@ -64,3 +64,12 @@ def test_regions_are_pooled_whether_or_not_they_lie_in_the_image(tmp_path):
     }""")
     regions = F32([[0, 1, 2, 15, 19], [1, -7, 5, 9, 60], [1, 3, 3, 2, 2], [0, 50, 0, 60, 9]])
     check(tmp_path, source, [sample(2, 3, 12, 14), regions], [sample(2, 3, 5, 4), regions[:1]])
+
+
+def test_a_quantised_table_of_embeddings_stays_quantised(tmp_path):
+    table = sample(2**12, 64, dtype=np.int8)
+    constants = {"table": table, "scale": np.abs(sample(64)), "zero": sample(64, dtype=np.int8)}
+    nodes = [node("DequantizeLinear", "table scale zero", "wide"), node("Gather", "wide ids")]
+    source = model(nodes, {"ids": (I64, ["n"])}, constants=constants)
+    pack = check(tmp_path, source, [I64([5, -1, 4000])])
+    assert pack.path.stat().st_size < 2 * table.nbytes
