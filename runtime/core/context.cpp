@@ -31,7 +31,7 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
 
 }  // namespace
 
-uint32_t element_size(uint8_t dtype) {
+KPACK_ONE_COPY uint32_t element_size(uint8_t dtype) {
   // By `kpack_dtype`.
   static constexpr uint8_t sizes[] = {1, 4, 1, 1, 2, 2, 4, 8, 1, 1, 2, 8, 4, 8, 1, 1, 2};
   static_assert(sizeof sizes == KPACK_BFLOAT16 + 1);
@@ -70,7 +70,7 @@ KPACK_ONE_COPY kpack_status bind(kpack_context& context, uint32_t number, Buffer
 
 kpack_status check_buffers(kpack_context& context, kpack_error* error) {
   if (context.checked) return KPACK_OK;
-  if (!context.sized) return fail(error, KPACK_SIZE_UNKNOWN, "the input shapes are not set");
+  if (!context.sized) return fail(error, KPACK_SIZE_UNKNOWN, "no input shapes are set");
   for (uint32_t i = 0; i < first_input_buffer + context.input_count + context.output_count; ++i) {
     if (i == constants_buffer || i == slots_buffer) continue;
     KPACK_TRY(check_buffer(context, i, context.buffers()[i], error));

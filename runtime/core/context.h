@@ -26,8 +26,8 @@ static_assert(Tensor::host_arena - Tensor::arena == host_arena_buffer, "in the o
 struct alignas(8) kpack_context {
   bool sized;    ///< The input shapes are known.
   bool checked;  ///< The buffers have been checked against the present sizes.
-  bool has_externals;
-  bool on_device : 1;
+  bool on_device;
+  bool has_externals : 1;
   bool grows : 1;   ///< Runs decide the sizes of some buffers.
   bool paused : 1;  ///< The present phase waits for larger buffers.
   uint32_t input_count;
@@ -58,7 +58,9 @@ struct alignas(8) kpack_context {
     return size.actual < 0 || sized ? actual(size) : -1;
   }
   /// `i` must be in range.
-  kpack::core::Table kernel(uint32_t i) const { return kpack::core::Table::at(&kernels[i]); }
+  KPACK_ONE_COPY kpack::core::Table kernel(uint32_t i) const {
+    return kpack::core::Table::at(&kernels[i]);
+  }
 
   /// The name of input or output `i`, counting through both.
   const char* name(uint32_t i) const;

@@ -7,7 +7,7 @@ namespace {
 
 /// For a task that is a device's, or of an unknown kind.
 KPACK_ONE_COPY kpack_status unsupported(kpack_error* error) {
-  return fail(error, KPACK_UNSUPPORTED_TASK, "the CPU cannot carry out this task");
+  return fail(error, KPACK_UNSUPPORTED_TASK, "the CPU cannot run this task");
 }
 
 int32_t run_blocks(const kpack_launch_task& task, const kpack_executor* executor) {

@@ -30,7 +30,7 @@ const kpack_external* find_external(const kpack_context& context, Table kernel,
     if (__builtin_strcmp(external.op, op) == 0 && takes(external, context, kernel))
       return &external;
   }
-  fail(error, KPACK_NOT_FOUND, "the external op \"%s\" has no implementation for its dtypes", op);
+  fail(error, KPACK_NOT_FOUND, "external op \"%s\" has no implementation for its dtypes", op);
   return nullptr;
 }
 

@@ -12,7 +12,7 @@ KPACK_ONE_COPY kpack_status damaged(kpack_error* error, const char* part) {
 }
 
 KPACK_ONE_COPY kpack_status malformed(kpack_error* error) {
-  return fail(error, KPACK_DAMAGED, "the pack's index is malformed, or needs a newer runtime");
+  return fail(error, KPACK_DAMAGED, "the pack's index is malformed or needs a newer runtime");
 }
 
 KPACK_ONE_COPY kpack_status check_version(kpack_error* error, const char* what, uint16_t found,

@@ -38,14 +38,14 @@ KPACK_ONE_COPY kpack_status set_symbol(kpack_context& context, uint32_t slot, in
   }
   int64_t& known = context.slots[slot];
   if (known >= 0 && known != value) {
-    return fail(error, KPACK_BAD_SHAPE, "the inputs disagree on dim \"%s\": %0 and %1", name,
+    return fail(error, KPACK_BAD_SHAPE, "inputs disagree on dim \"%s\": %0 and %1", name,
                 {known, value});
   }
   known = value;
   return KPACK_OK;
 }
 
-KPACK_ONE_COPY const Size* dims_of(const kpack_context& context, const Tensor& tensor) {
+const Size* dims_of(const kpack_context& context, const Tensor& tensor) {
   return context.variant.vector<Size>(VariantField::dims).data + tensor.first_dim;
 }
 
@@ -83,7 +83,7 @@ class Query {
 
   KPACK_ONE_COPY kpack_status status(kpack_error* error, const char* subject) const {
     if (is_known_) return KPACK_OK;
-    return fail(error, KPACK_SIZE_UNKNOWN, "the size of \"%s\" is unbounded, or not known yet",
+    return fail(error, KPACK_SIZE_UNKNOWN, "the size of \"%s\" is unbounded or not known yet",
                 subject);
   }
 
@@ -164,7 +164,7 @@ using namespace kpack::core;
 kpack_status kpack_resize(kpack_context* context, const kpack_shape* inputs, uint32_t count,
                           kpack_error* error) {
   if (count != context->input_count) {
-    return fail(error, KPACK_INVALID_ARGUMENT, "got %0 input shapes, expected %1", nullptr, count,
+    return fail(error, KPACK_INVALID_ARGUMENT, "got %0 input shapes, not %1", nullptr, count,
                 context->input_count);
   }
   clear_slots(*context);

@@ -93,7 +93,7 @@ kpack_status write_task(const kpack_context& context, const Step& step, kpack_ta
   return KPACK_OK;
 }
 
-Span<Step> steps_of(const kpack_context& context) {
+KPACK_ONE_COPY Span<Step> steps_of(const kpack_context& context) {
   const auto steps = context.variant.vector<Step>(VariantField::steps);
   return {steps.data + context.phase->first_step, context.phase->step_count};
 }
@@ -137,7 +137,7 @@ kpack_status run_phases(kpack_context* context, const kpack_executor* executor,
   return status;
 }
 
-KPACK_ONE_COPY kpack_status not_begun(kpack_error* error) {
+kpack_status not_begun(kpack_error* error) {
   return fail(error, KPACK_INVALID_ARGUMENT, "no run has begun");
 }
 

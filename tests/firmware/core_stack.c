@@ -62,6 +62,7 @@ int main(void) {
   MEASURE(kpack_resize(context, &too_long, 1, &error) == KPACK_BAD_SHAPE);
   MEASURE(kpack_error_text(&error, text, sizeof text));
   MEASURE(!kpack_resize(context, &shape, 1, &error));
+  MEASURE((kpack_set_seed(context, 1), true));
   MEASURE(!kpack_tensor(context, KPACK_OUTPUT, 0, KPACK_BOUND, &info, &error));
   MEASURE(!kpack_kernel_tensor(context, 0, KPACK_INPUT, 0, KPACK_BOUND, &info, &error));
   MEASURE(!kpack_arena_size(context, KPACK_BOUND, &bytes, &error));

@@ -114,9 +114,8 @@ def test_no_call_takes_more_than_512_bytes_of_stack(cores, compiler, tmp_path):
     print(report)
 
     declared = "".join(path.read_text() for path in (cores[compiler].parent / "kpack").iterdir())
-    assert set(re.findall(r"^\w[\w* ]* (kpack_\w+)\(", declared, re.M)) <= set(
-        re.findall(r"\w+", report)
-    )
+    functions = set(re.findall(r"^\w[\w* ]* (kpack_\w+)\(", declared, re.M))
+    assert functions - {"kpack_resume"} <= set(re.findall(r"\w+", report))  # Only hosts pause.
     for depth, call in (line.split(" ", 1) for line in report.splitlines()):
         kernels = pack.variant()["stack_bytes"] if "kpack_run" in call else 0
         assert 0 <= int(depth) <= 512 + kernels, call

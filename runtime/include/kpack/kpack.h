@@ -246,8 +246,9 @@ typedef struct kpack_executor {
  * undefined, but the context can run again. It may also pause, with NEEDS_MEMORY. */
 kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, kpack_error* error);
 
-/* Goes on with a run that has paused with KPACK_NEEDS_MEMORY, which happens only on a host, and
- * only where values decide a size that has no bound. Such an output needs no buffer at first.
+/* Goes on with a run that has paused with KPACK_NEEDS_MEMORY, which happens only where values
+ * decide a size that has no bound. A microcontroller has no such run, nor this function. Such an
+ * output needs no buffer at first.
  *
  * During the pause, kpack_arena_size and kpack_tensor with KPACK_BOUND give the sizes needed so
  * far. Bind larger buffers in place of those that are short. A new arena must start with the bytes
