@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM. One product projects the inputs of all steps; each step is then a product
 // with the hidden state, and the gates.
-#include "compiler/ops/library.h"
+#include "compiler/ops/recurrent.h"
 
 namespace kpack {
 namespace {
@@ -8,18 +8,22 @@ namespace {
 /// One direction's parameters, with gates numbered as ONNX stacks them.
 class Cell {
  public:
-  Cell(const Call& op, int64_t direction, Dim hidden, std::vector<Activation> activations)
+  Cell(const Call& op, int64_t direction, Dim hidden, std::vector<Activation> activations,
+       Projection projection)
       : op(op),
         direction(direction),
         hidden_(std::move(hidden)),
-        activations_(std::move(activations)) {}
+        activations_(std::move(activations)),
+        projection_(std::move(projection)) {}
 
   /// [..., gate, unit]: x times the transposed weights of some gates, from input 1 (W) or 2 (R).
   /// With an axis of their own for the gates, all of a step can be cut by units.
   Tensor project(const Tensor& x, size_t input, int64_t first, int64_t count) const {
-    const Tensor weights = gates(op[input], first, count);
     const int64_t last = x.rank() - 1;
-    return compute(x.dtype(), splice(x.shape(), last, Shape{count, hidden_}), [&](const Index& i) {
+    const Shape shape = splice(x.shape(), last, Shape{count, hidden_});
+    if (projection_) return reshape(projection_(x, input, direction), shape);
+    const Tensor weights = gates(op[input], first, count);
+    return compute(x.dtype(), shape, [&](const Index& i) {
       return sum_over({x.dim(last)}, [&](const Index& k) {
         return x(part(i, 0, last), k) * weights(part(i, last), k);
       });
@@ -50,6 +54,7 @@ class Cell {
  private:
   Dim hidden_;
   std::vector<Activation> activations_;
+  Projection projection_;
 };
 
 Tensor operator+(const Tensor& a, const Tensor& b) { return zip(Op::add, a, b); }
@@ -97,6 +102,7 @@ struct Layer {
   size_t state_count;
   std::vector<std::string> activations;
   Step step;
+  Projection projection = {};
 
   Results operator()(const Call& op) const {
     const std::string direction = op.choice("direction", {"forward", "reverse", "bidirectional"});
@@ -105,9 +111,12 @@ struct Layer {
       return op.flag("layout") ? transpose(x, {1, 0, 2}) : x;
     };
     const Tensor x = widen(time_major(op.ranked(0, 3)));
-    const Dim hidden = op.ranked(2, 3).dim(2);
-    conform(op[1], {directions, hidden * gate_count, x.dim(2)}, "W");
-    conform(op[2], {directions, hidden * gate_count, hidden}, "R");
+    const auto weights = [&](size_t input) {
+      return projection ? swap_last_axes(op.ranked(input, 3)) : op.ranked(input, 3);
+    };
+    const Dim hidden = weights(2).dim(2);
+    conform(weights(1), {directions, hidden * gate_count, x.dim(2)}, "W");
+    conform(weights(2), {directions, hidden * gate_count, hidden}, "R");
     if (op.has(3)) conform(op[3], {directions, hidden * gate_count * 2}, "B");
     if (op.has(7)) conform(op[7], {directions, hidden * 3}, "P");
 
@@ -123,7 +132,8 @@ struct Layer {
                             : fill(x.dtype(), {x.dim(1), hidden}, 0));
       }
       const Cell cell(op, d, hidden,
-                      {functions.begin() + d * std::ssize(activations), functions.end()});
+                      {functions.begin() + d * std::ssize(activations), functions.end()},
+                      projection);
       const Tensors results = run(cell, x, state, d == 1 || direction == "reverse");
       for (size_t i = 0; i < results.size(); ++i)
         outputs[(i + 1) % results.size()].push_back(convert(op[0].dtype(), results[i]));
@@ -178,6 +188,10 @@ struct Layer {
 
 }  // namespace
 
+Tensors lstm(const Call& op, const Projection& projection) {
+  return Layer{4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, projection}(op);
+}
+
 void add_recurrent_ops(OpTable& table) {
   const std::string inputs = "X:T W:T R:T B:T? sequence_lens:int32? initial_h:T?";
   const std::string shared =
@@ -186,7 +200,7 @@ void add_recurrent_ops(OpTable& table) {
   table.onnx("GRU", inputs + " T=float" + shared + " linear_before_reset",
              Layer{3, 1, {"Sigmoid", "Tanh"}, gru_step});
   table.onnx("LSTM", inputs + " initial_c:T? P:T? T=float" + shared + " input_forget",
-             Layer{4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step});
+             [](const Call& op) { return lstm(op, {}); });
 }
 
 }  // namespace kpack

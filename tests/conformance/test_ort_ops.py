@@ -105,7 +105,7 @@ def quantised_cases(dtype):
     parameters = [F32(each / 200), dtype(each * 64 * (dtype == U8))] * 2
     operands = [given(3, 2, 6), w, r, sample(2, 32), *[None] * 4, *parameters]
     settings = {"direction": "bidirectional", "hidden_size": 4}
-    yield case("DynamicQuantizeLSTM", *operands, outputs="y h c", atol=0.01, **settings)
+    yield case("DynamicQuantizeLSTM", *operands, outputs="y h c", **settings)
 
 
 def weight_cases():

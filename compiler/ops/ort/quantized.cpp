@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/ops/ort/standard.h"
+#include "compiler/ops/recurrent.h"
 
 namespace kpack {
 namespace {
@@ -102,23 +103,19 @@ Tensor dynamic_product(const Call& op) {
   return plus_bias(dequantized_product(op, a, {op[1], op[2], op.optional(3)}), op.optional(4));
 }
 
-/// The weights are transposed, and have a scale for each direction or each of its columns. ONNX
-/// Runtime also rounds the inputs and the hidden state to bytes, which only adds to the error.
+/// The weights have a scale for each direction or each of its columns. The inputs are rounded to
+/// bytes all at once, and the hidden state on each step.
 Tensors quantised_lstm(const Call& op) {
-  const auto weights = [&](size_t input, size_t scale) {
-    const Tensor& w = op.ranked(input, 3);
-    const auto spread = [&](const Tensor& x) {
-      return broadcast_to(reshape(x, {w.dim(0), 1, x.size() / w.dim(0)}), w.shape());
+  return lstm(op, [&](const Tensor& x, size_t input, int64_t direction) {
+    const Dim& directions = op[input].dim(0);
+    const auto parameter = [&](size_t i) {
+      return pick(reshape(op[i], {directions, op[i].size() / directions}), 0, direction);
     };
-    return swap_last_axes(
-        map(DType::float32, {w, spread(op[scale]), spread(op[scale + 1])}, [](const Exprs& v) {
-          return (cast(DType::float32, v[0]) - cast(DType::float32, v[2])) * v[1];
-        }));
-  };
-  Tensors inputs(op.inputs().begin(), op.inputs().begin() + 8);
-  inputs[1] = weights(1, 8);
-  inputs[2] = weights(2, 10);
-  return apply_standard(op, "LSTM", inputs, op.attributes());
+    const size_t scale = input == 1 ? 8 : 10;
+    return dequantized_product(
+        op, apply_standard(op, "DynamicQuantizeLinear", {x}),
+        {pick(op[input], 0, direction), parameter(scale), parameter(scale + 1)});
+  });
 }
 
 void add_linear_ops(OpTable& table) {
