@@ -273,7 +273,8 @@ Expr binary(Op op, Expr a, Expr b) {
   if (b.is(Op::literal)) {
     if (auto folded = fold_literal_right(op, a, b)) return *folded;
   }
-  if (op == Op::equal && !is_float(a.dtype()) && a.same_as(b)) return truth(true);
+  if (!is_float(a.dtype()) && a.same_as(b) && (op == Op::equal || op == Op::subtract))
+    return literal(type, op == Op::equal ? 1 : 0);
   return make(op, type, {std::move(a), std::move(b)});
 }
 
@@ -378,6 +379,8 @@ Interval range_of(const Expr& x) {
   Interval range = whole;
   if (x.is(Op::cast) && is_integer(x[0].dtype())) range = range_of(x[0]);
   if (is_with_literal(x, Op::add)) range = range_of(x[0]) + range_of(x[1]);
+  if (x.is(Op::subtract) && x[0].is(Op::cast) && x[1].is(Op::cast))
+    range = range_of(x[0]) + range_of(x[1]) * Interval{-1, -1};
   if (is_with_literal(x, Op::minimum) || is_with_literal(x, Op::maximum)) {
     const auto limited = [&](int64_t end) { return apply(x->op, x.dtype(), {end}, x[1]->value); };
     range = range_of(x[0]);

@@ -35,6 +35,53 @@ def test_winograd_stays_within_its_stated_error_and_can_be_turned_off(
     assert not np.array_equal(*results)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "dilations", "sizes"),
+    [
+        ([11], [1], [(400,), (3,)]),
+        ([7], [5], [(437,), (19,), (1,)]),
+        ([3], [12], [(500,), (47,)]),
+        ([3, 3], [2, 3], [(21, 26), (2, 5)]),
+    ],
+)
+def test_long_and_dilated_filters_take_the_method_too(tmp_path, kernel, dilations, sizes):
+    pads = [(taps - 1) * step // 2 for taps, step in zip(kernel, dilations, strict=True)]
+    nodes = [node("Conv", "x w", "t", pads=pads * 2, dilations=dilations), node("Relu", "t")]
+    inputs = {"x": (np.float32, [2, 128, *"hw"[: len(kernel)]])}
+    source = model(nodes, inputs, constants={"w": sample(125, 128, *kernel)})
+    pack = Pack(tmp_path, source, *["--dim", "h=1..32", "--dim", "w=1..32"] * (len(kernel) - 1))
+    assert pack.path.stat().st_size > 1.3 * source.ByteSize()
+    for size in sizes:
+        x = sample(2, 128, *size)
+        (expected,) = onnx_runtime(source, x)
+        assert_close(pack.run(x), [expected], rtol=0, atol=2e-5 * expected.max())
+
+
+def test_layer_that_takes_little_of_the_time_does_not_enlarge_the_pack(tmp_path):
+    nodes = [node("Conv", "x wide", "y", pads=[1, 1]), node("MatMul", "rows square", "z")]
+    constants = {"wide": sample(256, 256, 3), "square": sample(128, 128)}
+    inputs = {"x": (np.float32, [1, 256, 128]), "rows": (np.float32, [40_000, 128])}
+    alone, beside = (
+        Pack(tmp_path, model(nodes, inputs, outputs, constants)).path.stat().st_size
+        for outputs in ("y", "y z")
+    )
+    assert beside < 1.2 * constants["wide"].nbytes < alone
+
+
+@pytest.mark.parametrize("target", [*runnable_targets()[-1:], "aarch64+dotprod", "cortex-m4"])
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_dynamic_quantisation_is_exact_at_any_length(tmp_path, target, dilation):
+    nodes = [node("DynamicQuantizeLinear", "x", "q scale zero")]
+    nodes += [node("ConvInteger", "q w zero w_zero", pads=[9, 4], dilations=[dilation])]
+    weights = np.random.default_rng(0).integers(40, 90, (64, 64, 7), np.uint8)
+    constants = {"w": weights, "w_zero": np.uint8(60)}
+    source = model(nodes, {"x": (np.float32, [1, 64, "n"])}, constants=constants)
+    pack = Pack(tmp_path, source, "--target", target)
+    for x in sample(1, 64, 6), sample(1, 64, 41):
+        flags = [] if target.startswith("x86") else ["--emulate"]
+        assert_close(pack.run(x, flags=flags), onnx_runtime(source, x))
+
+
 def check_quantised(folder, target, x, w, zero, pads, declared=None):
     """Gives the weights' growth. The oracle's floats hold its sums of few channels exactly."""
     padding = {"pads": [pads] * 2 * (x.ndim - 2)}

@@ -23,6 +23,9 @@ constexpr int max_splits = 12;
 // divisor is a transposed convolution's stride, and a cut saves much more.
 constexpr int64_t max_cut_divisor = 4;
 constexpr int64_t max_cut_stride = 16;
+// With this many loads it is the transform of a dilated layer, whose tiles must span their points.
+constexpr size_t least_transform_loads = 10;
+constexpr int64_t max_cut_period = 128;
 
 std::vector<Dim> dims_in(const Expr& x) {
   std::vector<Dim> dims;
@@ -184,7 +187,10 @@ Halves cut_at_atom(const Nest& nest,
 
 /// Cuts off the remainder of an axis that is divided by a small number, so that the rest can split.
 Halves cut_remainder(const Nest& nest) {
-  const int64_t largest = nest.value->has_reduce ? max_cut_stride : max_cut_divisor;
+  const bool is_transform = find_all(nest.value, Op::load).size() >= least_transform_loads;
+  const int64_t largest = nest.value->has_reduce ? max_cut_stride
+                          : is_transform         ? max_cut_period
+                                                 : max_cut_divisor;
   return cut_at_atom(nest, [&](const Atom& atom, const Var& axis) -> std::optional<Dim> {
     const bool divides = atom.kind == Atom::Kind::divide && atom.right.is_constant() &&
                          atom.left - atom.left.constant() == axis;

@@ -24,6 +24,9 @@ constexpr int64_t most_exact_terms = (1 << 24) / (255 * 255);
 /// No dot-product instruction pays on a run of fewer channels.
 constexpr int64_t least_dot_channels = 4;
 
+/// A table with more kinds of position would outweigh the weights.
+constexpr int64_t max_kinds = 4096;
+
 /// The positions along an axis that have the same taps in the padding are of one kind.
 struct Kinds {
   Dim count() const { return axis.extent() - skipped; }
@@ -178,17 +181,56 @@ class QuantisedProduct {
     return {stored, literal(word, 0)};
   }
 
-  /// Looks `value` up, by channel and kind of position, if it is made of constants.
-  std::optional<Expr> tabulate(const Expr& value) const {
+  /// The rows of a table: a position's index among them, and how to turn a value into that of a
+  /// row.
+  struct Rows {
     std::vector<Var> kinds;
     Index index;
     Rewriter examples;
+  };
+
+  std::optional<Rows> rows_by_position() const {
+    Rows rows;
     for (const Var& axis : mentioned(axes(), sum_.covered)) {
       const auto along = kinds_along(axis, sum_.covered);
-      if (!along || weight_.mentions(axis)) return std::nullopt;
-      examples.replace(axis, along->example(kinds.emplace_back(Var::index(along->count()))));
-      index.push_back(along->of(axis));
+      if (!along) return std::nullopt;
+      rows.examples.replace(axis,
+                            along->example(rows.kinds.emplace_back(Var::index(along->count()))));
+      rows.index.push_back(along->of(axis));
     }
+    return rows;
+  }
+
+  /// Along a symbolic axis, a window may reach past both ends at once. So the table has an axis for
+  /// each end, which says how far past it the window reaches.
+  std::optional<Rows> rows_by_overhang() const {
+    Rows rows;
+    for (const Expr& condition : conjuncts(sum_.covered)) {
+      if (!condition.is(Op::holds)) return std::nullopt;
+      const Dim start =
+          Rewriter().replace(sum_.loops, Index(sum_.loops.size()))(condition->dims[0]);
+      const Dim reach = condition->dims[0] - start;
+      const Interval taps = reach.range();
+      if (std::ssize(mentioned(sum_.loops, reach)) != std::ssize(reach.vars().atoms()) ||
+          taps.low < -max_kinds || taps.high > max_kinds)
+        return std::nullopt;
+      const int64_t most_overhang = capacity_of(-start).value_or(Interval::infinity).range().high;
+      const int64_t least = std::clamp(-most_overhang, -taps.high - 1, -taps.low);
+      const Var& kind = rows.kinds.emplace_back(Var::index(1 - taps.low - least));
+      rows.examples.replace(condition, holds(kind + least + reach));
+      rows.index.push_back(clamp(start, least, -taps.low) - least);
+    }
+    return estimate(volume(extents_of(rows.kinds))) <= max_kinds ? std::optional(rows)
+                                                                 : std::nullopt;
+  }
+
+  /// Looks `value` up, by channel and kind of position, if it is made of constants.
+  std::optional<Expr> tabulate(const Expr& value) const {
+    if (!mentioned(mentioned(axes(), sum_.covered), weight_).empty()) return std::nullopt;
+    std::optional<Rows> rows = rows_by_position();
+    if (!rows) rows = rows_by_overhang();
+    if (!rows) return std::nullopt;
+    auto& [kinds, index, examples] = *rows;
     const Expr example = examples(value);
     for (const Var& channel : mentioned(axes(), example)) {
       kinds.push_back(channel);

@@ -2,7 +2,8 @@
 // convolution is then one matrix product for each point, and a last transform gives a tile of
 // outputs. The transforms are separable, and the scheduler spans a whole tile to share their parts.
 // With three taps, for example, four outputs take six points and so six multiplications, not
-// twelve.
+// twelve. A filter of eleven taps is three of four, which read neighbouring tiles and share their
+// transforms.
 //
 // On quantised values every step is exact. The transformed inputs and weights are int16. Sums may
 // wrap around, since only the result has to fit in an int32.
@@ -12,11 +13,24 @@
 #include <bit>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/cost_model.h"
 #include "compiler/passes/analysis/sum_of_products.h"
 #include "compiler/passes/graph/winograd_tiles.h"
 
 namespace kpack {
 namespace {
+
+/// A layer may enlarge a model's weights by some share only if it saves this much of that share of
+/// the model's time. A wide layer on a few rows would otherwise double a pack for next to nothing.
+constexpr double least_saving_for_size = 0.1;
+
+/// The d in `index = place + d * tap + constant`, or 0.
+int64_t dilation_in(const Dim& index, const Var& place, const Var& tap) {
+  const Dim step = stride_of(index, tap).value_or(0);
+  return step.is_constant() && (index - place - step * tap).is_constant()
+             ? std::max<int64_t>(step.constant(), 0)
+             : 0;
+}
 
 bool find_roles(Convolution& found, const std::vector<Var>& axes) {
   const auto is_axis = [&](const Var& var) { return std::ranges::count(axes, var) > 0; };
@@ -28,8 +42,8 @@ bool find_roles(Convolution& found, const std::vector<Var>& axes) {
     } else if (vars.size() == 1 && index == vars[0] && !found.channel) {
       found.channel = vars[0];
     } else if (vars.size() == 2 && is_axis(vars[0]) && !is_axis(vars[1]) &&
-               vars[1].extent().is_constant() && (index - vars[0] - vars[1]).is_constant()) {
-      found.slides.push_back({vars[0], vars[1], i});
+               vars[1].extent().is_constant() && dilation_in(index, vars[0], vars[1]) > 0) {
+      found.slides.push_back({vars[0], vars[1], i, dilation_in(index, vars[0], vars[1])});
     } else if (!vars.empty()) {
       return false;
     }
@@ -95,13 +109,20 @@ Tensor step(const Origin& origin, DType type, const Shape& shape,
   return make_tensor(type, shape, compute(type, shape, element)->definition, {}, origin);
 }
 
-/// [points..., channel, filter], one axis at a time, since the evaluator shares nothing.
+/// [points..., group, channel, filter], one axis at a time, since the evaluator shares nothing.
 Tensor transformed_weights(const Convolution& c, const Origin& origin) {
+  const Var group = Var::index(c.slides[0].groups);
   std::vector<Var> vars;
-  for (const Slide& slide : c.slides) vars.push_back(slide.tap);
-  vars.insert(vars.end(), {c.channel, c.filter});
+  Rewriter in_group;
+  Expr exists = literal(DType::boolean, 1);
+  for (const Slide& slide : c.slides) {
+    const Dim tap = group * slide.taps() + vars.emplace_back(Var::index(slide.taps()));
+    in_group.replace(slide.tap, tap);
+    exists = exists && tap < slide.tap.extent();
+  }
+  vars.insert(vars.end(), {group, c.channel, c.filter});
   const DType type = c.input.dtype();
-  Tensor weights = compute_over(vars, cast(type, c.weight), origin);
+  Tensor weights = compute_over(vars, when(exists, cast(type, in_group(c.weight)), 0), origin);
   for (int64_t axis = 0; const Slide& slide : c.slides) {
     const Tensor g = c.matrices(slide).weight;
     weights = step(origin, type, splice(weights.shape(), axis, g.dim(0)), [&](const Index& i) {
@@ -127,23 +148,29 @@ Expr transformed(const Convolution& c, const Origin& origin) {
     divisor *= matrices.divisor;
     input_matrices.push_back(matrices.input);
     output_matrices.push_back(matrices.output);
-    tiles.push_back(slide.tiles());
+    tiles = join(tiles, slide.tiles(), slide.dilation);
     points.emplace_back(slide.points());
-    tile.push_back(slide.place / slide.tile);
-    within.push_back(slide.place % slide.tile);
+    tile = join(tile, slide.place / (slide.tile * slide.dilation), slide.place % slide.dilation);
+    within.push_back(slide.place / slide.dilation % slide.tile);
   }
   const int64_t first_point = std::ssize(tiles);
   const int64_t last = first_point + std::ssize(points);
+  const int64_t groups = c.slides[0].groups;
+  const auto further = [&](Index index, const Dim& count) {
+    index[c.batch.size()] = index[c.batch.size()] + count;
+    return index;
+  };
 
-  const Tensor inputs =
-      step(origin, c.input.dtype(), join(tiles, points, c.channel.extent()), [&](const Index& i) {
+  const Tensor inputs = step(
+      origin, c.input.dtype(), join(further(tiles, groups - 1), points, c.channel.extent()),
+      [&](const Index& i) {
         return transform(input_matrices, part(i, first_point, last), [&](const Index& offsets) {
           Rewriter at;
           at.replace(c.batch, i).replace(c.channel, i.back());
-          for (size_t a = 0; const Slide& slide : c.slides) {
-            at.replace(slide.place, i[c.batch.size() + a] * slide.tile)
-                .replace(slide.tap, offsets[a]);
-            ++a;
+          for (size_t a = 0, axis = c.batch.size(); const Slide& slide : c.slides) {
+            at.replace(slide.place, i[axis] * slide.tile * slide.dilation + i[axis + 1])
+                .replace(slide.tap, offsets[a++]);
+            axis += 2;
           }
           const Index index = at(c.input->dims);
           return when(c.covers(index), tensor_of(c.input)(index), 0);
@@ -152,8 +179,8 @@ Expr transformed(const Convolution& c, const Origin& origin) {
   const Tensor weights = transformed_weights(c, origin);
   const Tensor products =
       step(origin, c.sum_type(), join(tiles, points, c.filter.extent()), [&](const Index& i) {
-        return sum_over({c.channel.extent()}, [&](const Index& k) {
-          return cast(c.sum_type(), inputs(part(i, 0, last), k)) *
+        return sum_over({groups, c.channel.extent()}, [&](const Index& k) {
+          return cast(c.sum_type(), inputs(further(part(i, 0, last), k[0]), k[1])) *
                  cast(c.sum_type(), weights(part(i, first_point, last), k, i.back()));
         });
       });
@@ -162,15 +189,32 @@ Expr transformed(const Convolution& c, const Origin& origin) {
   return c.is_quantised() ? divide_exactly(result, divisor) : result;
 }
 
+/// The cycles that a graph's sums take, for each byte of its constants.
+double cycles_per_byte(const Graph& graph, const Target& target) {
+  double cycles = 0;
+  double bytes = 1;
+  for (const Tensor& tensor : tensors_of(graph)) {
+    if (tensor.as<Array>() != nullptr) bytes += bytes_of(tensor);
+    const auto* compute = tensor.as<Compute>();
+    if (compute == nullptr || !compute->body->has_reduce || tensor->is_constant) continue;
+    for (const Expr& sum : find_all(compute->body, Op::reduce)) {
+      cycles += likely(tensor.size()) * likely(volume(extents_of(sum->bound))) /
+                products_per_cycle(size_of(sum.dtype()), sum.dtype() == DType::int32, target);
+    }
+  }
+  return cycles / bytes;
+}
+
 }  // namespace
 
 Graph use_winograd(Graph graph, const Target& target) {
+  const double price = least_saving_for_size * cycles_per_byte(graph, target);
   return rewrite_bodies(std::move(graph), [&](const Tensor& tensor, const Compute& compute) {
     if (!compute.body->has_reduce || tensor->is_constant) return compute.body;
     return Rewriter([&](const Expr& x) {
       const auto direct = match(x, compute.axes, target);
       const auto tiled = direct && is_outside_reductions(x, compute)
-                             ? with_best_tiles(*direct, target)
+                             ? with_best_tiles(*direct, price, target)
                              : std::nullopt;
       return tiled ? transformed(*tiled, tensor->origin) : x;
     })(compute.body);

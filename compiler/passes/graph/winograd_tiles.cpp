@@ -15,30 +15,62 @@ constexpr double least_gain = 0.1;
 constexpr double least_rows = 6;
 /// A model was quantised in order to be small, so each byte of its weights counts this many times.
 constexpr double quantised_weight_price = 4;
+/// In sizes of L2. No chain keeps the transforms of a dilated or a long filter in the cache, and
+/// past this they go to memory.
+constexpr double cached_transforms_room = 8;
 // Rounding errors grow quickly with the number of points, and multiply along two axes. Integers
 // must not overflow.
 constexpr int64_t max_points = 6;
 constexpr int64_t max_points_of_float_row = 8;
+
+int64_t padded(const Var& axis, const Target& target) {
+  return round_up(estimate(axis.extent()), target.lanes());
+}
+
+bool is_tiled(const Convolution& c) { return c.slides[0].tile > 1; }
+
+double weight_count(const Convolution& c, const Target& target) {
+  double count = likely(c.channel.extent()) * padded(c.filter, target);
+  for (const Slide& slide : c.slides) count *= slide.points() * slide.groups;
+  return count;
+}
+
+double weight_bytes(const Convolution& c, const Target& target) {
+  return weight_count(c, target) * size_of((is_tiled(c) ? c.input : c.weight).dtype());
+}
 
 /// With tiles of one output, this is the direct convolution.
 double cycles_of(const Convolution& c, const Target& target) {
   double tiles = likely(volume(extents_of(c.batch)));
   double points = 1;
   for (const Slide& slide : c.slides) {
-    tiles *= likely(slide.tiles());
+    tiles *= likely(slide.tiles()) * slide.dilation;
     points *= slide.points();
   }
-  const auto padded = [&](const Var& axis) {
-    return round_up(estimate(axis.extent()), target.lanes());
-  };
-  const bool is_tiled = c.slides[0].tile > 1;
-  const double weights = points * likely(c.channel.extent()) * padded(c.filter);
-  const double weight_bytes = weights * size_of((is_tiled ? c.input : c.weight).dtype());
-  const double transformed = is_tiled ? tiles * points * (padded(c.channel) + padded(c.filter)) : 0;
-  return weights * std::max(tiles, least_rows) /
+  const double transformed =
+      is_tiled(c) ? tiles * points * (padded(c.channel, target) + padded(c.filter, target)) : 0;
+  const double bytes = transformed * size_of(c.sum_type());
+  const bool leaves_cache = (c.slides[0].dilation > 1 || c.slides[0].groups > 1) &&
+                            bytes > cached_transforms_room * target.l2_bytes;
+  return weight_count(c, target) * std::max(tiles, least_rows) /
              products_per_cycle(size_of(c.sum_type()), c.is_quantised(), target) +
-         weight_cycles(weight_bytes, target) * (c.is_quantised() ? quantised_weight_price : 1) +
-         spill_cycles(transformed * size_of(c.sum_type()), target);
+         weight_cycles(weight_bytes(c, target), target) *
+             (c.is_quantised() ? quantised_weight_price : 1) +
+         (leaves_cache ? 2 * weight_cycles(bytes, target) : spill_cycles(bytes, target));
+}
+
+std::vector<Convolution> tilings_of(const Convolution& direct) {
+  std::vector<Convolution> tilings;
+  for (const int64_t tile : {2, 4}) {
+    for (Slide& slide : tilings.emplace_back(direct).slides) slide.tile = tile;
+  }
+  for (const int64_t tile : {3, 4}) {
+    if (direct.slides.size() > 1 || direct.slides[0].taps() <= tile) break;
+    Slide& slide = tilings.emplace_back(direct).slides[0];
+    slide.tile = tile;
+    slide.groups = ceil_ratio(slide.taps(), tile);
+  }
+  return tilings;
 }
 
 /// The most that a tensor of constant integers adds up to, in magnitude, along all axes but one.
@@ -73,16 +105,18 @@ bool fits_integers(const Convolution& c) {
 
 }  // namespace
 
-std::optional<Convolution> with_best_tiles(const Convolution& direct, const Target& target) {
+std::optional<Convolution> with_best_tiles(const Convolution& direct, double least_cycles_per_byte,
+                                           const Target& target) {
   const int64_t most_points =
       direct.slides.size() == 1 && !direct.is_quantised() ? max_points_of_float_row : max_points;
   std::optional<Convolution> best;
-  double least = (1 - least_gain) * cycles_of(direct, target);
-  for (const int64_t tile : {2, 4}) {
-    Convolution tiled = direct;
-    for (Slide& slide : tiled.slides) slide.tile = tile;
+  const double direct_cycles = cycles_of(direct, target);
+  double least = (1 - least_gain) * direct_cycles;
+  for (const Convolution& tiled : tilings_of(direct)) {
     const double cycles = cycles_of(tiled, target);
-    if (cycles >= least ||
+    const double growth = (weight_count(tiled, target) - weight_count(direct, target)) *
+                          size_of(direct.weight.dtype());
+    if (cycles >= least || direct_cycles - cycles < growth * least_cycles_per_byte ||
         std::ranges::max(tiled.slides, {}, &Slide::points).points() > most_points ||
         (tiled.is_quantised() && !fits_integers(tiled)))
       continue;

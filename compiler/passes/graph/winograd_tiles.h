@@ -10,10 +10,15 @@ struct Slide {
   Var place;
   Var tap;
   size_t input_axis;
-  int64_t tile = 1;  ///< Outputs.
+  int64_t dilation = 1;  ///< Each of so many phases of the axis is a plain convolution.
+  int64_t tile = 1;      ///< Outputs.
+  /// A long filter is cut into groups of `tile` taps, and each reads the next tile of the input.
+  int64_t groups = 1;
 
-  int64_t points() const { return tile + tap.extent().constant() - 1; }
-  Dim tiles() const { return ceil_divide(place.extent(), tile); }
+  int64_t taps() const { return groups > 1 ? tile : tap.extent().constant(); }
+  int64_t points() const { return tile + taps() - 1; }
+  /// Of each phase.
+  Dim tiles() const { return ceil_divide(place.extent(), tile * dilation); }
 };
 
 /// A reduction that is a convolution of stride 1, in any layout.
@@ -28,7 +33,7 @@ struct Convolution {
   bool is_quantised() const { return input.dtype() == DType::int16; }
   DType sum_type() const { return is_quantised() ? DType::int32 : DType::float32; }
   WinogradMatrices matrices(const Slide& slide) const {
-    return {slide.tile, slide.tap.extent().constant(), input.dtype()};
+    return {slide.tile, slide.taps(), input.dtype()};
   }
 
   /// Whether an index into the input is inside it.
@@ -40,7 +45,9 @@ struct Convolution {
   }
 };
 
-/// The same with the tiles that cost least, of those that are accurate, unless none pays.
-std::optional<Convolution> with_best_tiles(const Convolution& direct, const Target& target);
+/// The same with the tiles that cost least, of those that are accurate, unless none pays. Each byte
+/// that the weights grow by must save `least_cycles_per_byte`.
+std::optional<Convolution> with_best_tiles(const Convolution& direct, double least_cycles_per_byte,
+                                           const Target& target);
 
 }  // namespace kpack
