@@ -33,14 +33,18 @@ IREE_FLAGS = [
 ONEDNN = BUILD / "onednn_matmul"
 
 
+def seconds_of(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
 def median_time(action):
     action()
     samples = []
     end = time.perf_counter() + SECONDS
     while len(samples) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        action()
-        samples.append(time.perf_counter() - start)
+        samples.append(seconds_of(action))
     return statistics.median(samples) * 1e6
 
 

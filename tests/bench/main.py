@@ -11,6 +11,7 @@ import layers
 import models
 import python_calls
 import single_ops
+import speech
 import whole_models
 
 SECTIONS = {
@@ -23,6 +24,7 @@ SECTIONS = {
     "matmul": single_ops.matmul,
     "layers": layers.layers,
     "dynamic": whole_models.dynamic,
+    "speech": speech.speech,
     "launch": single_ops.launch,
     "python": python_calls.python_calls,
     "kop": single_ops.op_language,
