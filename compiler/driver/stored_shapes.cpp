@@ -9,7 +9,10 @@
 namespace kpack {
 namespace {
 
-bool is_host(const Target& target) { return !target.has_little_memory && !target.accelerator; }
+/// Whether the pack may have sizes that nothing bounds.
+bool may_grow(const Target& target, const Request& request) {
+  return !target.has_little_memory && !target.accelerator && !request.options.passes.max_arena;
+}
 
 bool is_named(const Request& request, const Model& model, const TensorSpec& tensor,
               const DimSpec& dim) {
@@ -40,7 +43,7 @@ std::vector<Model> StoredShapes::settled(const Target& target, bool opens_all) c
         return is_open || is_named(request_, model, tensor, dim);
       };
     };
-    open_placeholders(model, unless(opens_all), unless(is_host(target)));
+    open_placeholders(model, unless(opens_all), unless(may_grow(target, request_)));
   }
   return models;
 }
@@ -54,7 +57,7 @@ std::vector<Entry> StoredShapes::entries(const Target& target) const {
     if (flags.empty()) throw;
     // A fault that has nothing to do with the placeholders is reported from here.
     std::vector<Entry> resizable = lower_(settled(target, true), target);
-    if (is_host(target)) return resizable;
+    if (may_grow(target, request_)) return resizable;
     throw Error("{}\n  the file stores placeholders for some dims; give their sizes with{}",
                 error.what(), flags);
   }
@@ -62,8 +65,7 @@ std::vector<Entry> StoredShapes::entries(const Target& target) const {
 
 std::vector<Entry> StoredShapes::resizable_entries(const Target& target) const {
   // An external kernel is prepared once, for the kernels of one variant.
-  if (!is_host(target) || request_.options.passes.max_arena || !request_.externals.empty())
-    return {};
+  if (!may_grow(target, request_) || !request_.externals.empty()) return {};
   std::set<std::string> wanted;
   for (const Model& model : settled(target, false)) {
     if (!input_placeholders(model).empty()) wanted.insert(model.name);
