@@ -33,7 +33,7 @@ def with_ort_ops(*arguments, opset=21, **options):
     return source
 
 
-def case(op, *operands, outputs="y", domain="com.microsoft", atol=None, opset=21, **attributes):
+def case(op, *operands, outputs="y", domain="com.microsoft", atol=None, version=21, **attributes):
     """None is an absent operand. An output in capitals is written, and not compared."""
     named = {f"x{i}": x for i, x in enumerate(operands) if x is not None}
     names = " ".join("_" if x is None else f"x{i}" for i, x in enumerate(operands))
@@ -41,7 +41,7 @@ def case(op, *operands, outputs="y", domain="com.microsoft", atol=None, opset=21
     constants = {name: x for name, x in named.items() if name not in inputs}
     compared = " ".join(name for name in outputs.split() if name.islower())
     nodes = [node(op, names, outputs, domain=domain, **attributes)]
-    source = with_ort_ops(nodes, inputs, compared, constants, opset=opset)
+    source = with_ort_ops(nodes, inputs, compared, constants, opset=version)
     return pytest.param(source, inputs, atol, id=op)
 
 
@@ -188,7 +188,7 @@ def grouped_cases():
 
 def other_cases():
     x, image = given(2, 4, 4), given(2, 3, 5, 6)
-    early = {"domain": "", "opset": 8}
+    early = {"domain": "", "version": 8}
     for op in ("Affine", "ScaledTanh", "ParametricSoftplus"):
         yield case(op, x, alpha=0.7, beta=1.5, **early)
     yield case("Scale", x, scale=3.0, **early)

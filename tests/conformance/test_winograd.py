@@ -60,7 +60,7 @@ def test_long_and_dilated_filters_take_the_method_too(tmp_path, kernel, dilation
 def test_layer_that_takes_little_of_the_time_does_not_enlarge_the_pack(tmp_path):
     nodes = [node("Conv", "x wide", "y", pads=[1, 1]), node("MatMul", "rows square", "z")]
     constants = {"wide": sample(256, 256, 3), "square": sample(128, 128)}
-    inputs = {"x": (np.float32, [1, 256, 128]), "rows": (np.float32, [40_000, 128])}
+    inputs = {"x": (np.float32, [1, 256, "n"]), "rows": (np.float32, [80_000, 128])}
     alone, beside = (
         Pack(tmp_path, model(nodes, inputs, outputs, constants)).path.stat().st_size
         for outputs in ("y", "y z")

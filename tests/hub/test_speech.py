@@ -37,12 +37,14 @@ def test_kokoro_agrees_up_to_its_phases_and_in_length(download, tmp_path, name, 
     ours = kpack.Session(kpack.compile(path, tmp_path / "kokoro.kpack", keep=kept))
     theirs = onnx_runtime_session(source)
     for inputs in sentence(name, 3), sentence(name, 12):
-        (waveform, *early), (expected, *wanted) = (
-            ours.run(inputs).values(),
-            theirs.run(None, inputs),
-        )
-        assert waveform.shape == expected.shape
-        assert max(map(relative_error, early, wanted)) < error
+        waveform, durations, pitch = ours.run(inputs).values()
+        expected, their_durations, their_pitch = theirs.run(None, inputs)
+        assert relative_error(durations, their_durations) < error
+        assert waveform.size == 600 * np.maximum(np.round(durations), 1).sum()
+        # In the quantised model, one byte that rounds the other way can move a frame.
+        if name == "kokoro" or np.array_equal(np.round(durations), np.round(their_durations)):
+            assert waveform.shape == expected.shape
+            assert relative_error(pitch, their_pitch) < error
 
 
 def test_kokoro_agrees_after_its_phases(download, compiled, tmp_path):

@@ -24,7 +24,7 @@ constexpr int max_splits = 12;
 constexpr int64_t max_cut_divisor = 4;
 constexpr int64_t max_cut_stride = 16;
 // With this many loads it is the transform of a dilated layer, whose tiles must span their points.
-constexpr size_t least_transform_loads = 10;
+constexpr size_t least_transform_loads = 8;
 constexpr int64_t max_cut_period = 128;
 
 std::vector<Dim> dims_in(const Expr& x) {

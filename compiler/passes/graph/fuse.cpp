@@ -26,7 +26,7 @@ constexpr int instructions_per_node = 4;
 /// Past those, each part of a Concat may still bring this many nodes. They cost less than a kernel.
 constexpr int max_part_nodes = 4;
 /// With this many loads of one tensor, a map needs the registers as a reduction does.
-constexpr int least_stencil_loads = 6;
+constexpr int least_stencil_loads = 5;
 // These keep a kernel's name to about a line.
 constexpr size_t max_name_length = 96;
 constexpr size_t max_named_ops = 7;

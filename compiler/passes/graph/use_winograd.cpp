@@ -20,8 +20,9 @@
 namespace kpack {
 namespace {
 
-/// A layer may enlarge a model's weights by some share only if it saves this much of that share of
-/// the model's time. A wide layer on a few rows would otherwise double a pack for next to nothing.
+/// Where a layer's rows are only a guess, it may enlarge a model's weights by some share only if it
+/// should save this much of that share of the model's time. A wide layer that turns out to have few
+/// rows would otherwise double a pack for next to nothing.
 constexpr double least_saving_for_size = 0.1;
 
 /// The d in `index = place + d * tap + constant`, or 0.
@@ -213,9 +214,10 @@ Graph use_winograd(Graph graph, const Target& target) {
     if (!compute.body->has_reduce || tensor->is_constant) return compute.body;
     return Rewriter([&](const Expr& x) {
       const auto direct = match(x, compute.axes, target);
-      const auto tiled = direct && is_outside_reductions(x, compute)
-                             ? with_best_tiles(*direct, price, target)
-                             : std::nullopt;
+      const auto tiled =
+          direct && is_outside_reductions(x, compute)
+              ? with_best_tiles(*direct, tensor.size().is_constant() ? 0 : price, target)
+              : std::nullopt;
       return tiled ? transformed(*tiled, tensor->origin) : x;
     })(compute.body);
   });

@@ -114,8 +114,7 @@ std::optional<Convolution> with_best_tiles(const Convolution& direct, double lea
   double least = (1 - least_gain) * direct_cycles;
   for (const Convolution& tiled : tilings_of(direct)) {
     const double cycles = cycles_of(tiled, target);
-    const double growth = (weight_count(tiled, target) - weight_count(direct, target)) *
-                          size_of(direct.weight.dtype());
+    const double growth = weight_bytes(tiled, target) - weight_bytes(direct, target);
     if (cycles >= least || direct_cycles - cycles < growth * least_cycles_per_byte ||
         std::ranges::max(tiled.slides, {}, &Slide::points).points() > most_points ||
         (tiled.is_quantised() && !fits_integers(tiled)))
