@@ -1,5 +1,7 @@
 # Linked as C, to show that the C API needs no C++ library.
-executable('run_pack', 'run_pack.c', dependencies: runtime_dep, link_language: 'c')
+foreach name : ['growing_output', 'run_pack']
+  executable(name, name + '.c', dependencies: runtime_dep, link_language: 'c')
+endforeach
 
 foreach name : ['ascend_launch', 'external_kernel', 'kernel_mod', 'shape_inference', 'single_op']
   executable(name, name + '.cpp', dependencies: runtime_cpp_dep)

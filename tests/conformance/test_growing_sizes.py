@@ -1,10 +1,12 @@
 """Sizes that values decide with no bound, which hosts grow into and firmware must be told."""
 
 import re
+import subprocess
 
+import kpack
 import numpy as np
 import pytest
-from harness import Pack, Refused, check, parsed, sample
+from harness import BUILD, Pack, Refused, assert_close, check, onnx_runtime, parsed, sample
 
 F32, I64 = np.float32, np.int64
 
@@ -47,6 +49,38 @@ def test_absurd_size_is_a_quick_error(tmp_path):
         pack.run(*stretch(10**15))
     with pytest.raises(Refused, match="past the limit of 5000"):
         pack.run(*stretch(100), flags=["--max-memory", 5000])
+
+
+def test_session_grows_and_recovers_from_an_absurd_size(tmp_path):
+    session = kpack.Session(Pack(tmp_path, STRETCH).path, threads=2, max_memory=10**6)
+    assert session.outputs[0].max_shape == (None, 8)
+    for durations in [(1, 2), (3000, 9), (10**6, 0), (4, 4), (0, 0), (700,)]:
+        inputs = dict(zip(["x", "durations"], stretch(*durations), strict=True))
+        if durations[0] == 10**6:
+            with pytest.raises(kpack.ArgumentError, match=r"(?s)limit of 1000000.*max_memory"):
+                session.run(inputs)
+        else:
+            assert_close(
+                list(session.run(inputs).values()), onnx_runtime(STRETCH, *inputs.values())
+            )
+
+
+def test_c_program_binds_what_is_needed_and_resumes(tmp_path):
+    """Each of the first numbers is repeated, so one size follows from another."""
+    source = parsed("""
+        g (int64 count) => (int64[?] y) <int64 zero = {0}, int64 one = {1}, int64[1] first = {0}> {
+            numbers = Range (zero, count, one)
+            sums = CumSum (numbers, zero)
+            repeats = ReduceMax (sums, first)
+            tiled = Tile (sums, repeats)
+            y = CumSum (tiled, zero)
+        }""")
+    program = [BUILD / "samples/growing_output", Pack(tmp_path, source).path]
+    for count in (1, 12):
+        printed = subprocess.check_output([*program, str(count)], text=True).split()
+        assert_close([I64(printed)], onnx_runtime(source, np.array(count)))
+    done = subprocess.run([*program, "5000"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "the run asks for too much memory\n")
 
 
 def test_firmware_is_told_the_flag_that_bounds_a_size(tmp_path):

@@ -1,5 +1,6 @@
 """Random ops: their distributions, and what their numbers may and may not depend on."""
 
+import kpack
 import numpy as np
 import pytest
 from harness import Pack, assert_close, parsed
@@ -43,6 +44,16 @@ def test_normal_has_its_moments_on_any_number_of_threads(tmp_path):
     moments = [np.mean(z**power) for power in (1, 2, 3, 4)]
     np.testing.assert_allclose(moments, [0, 1, 0, 3], atol=0.06)
     assert abs(np.corrcoef(z[1:], z[:-1])[0, 1]) < 0.01
+
+
+def test_session_takes_a_seed_for_each_run(tmp_path):
+    pack = Pack(tmp_path, drawing("y = RandomNormalLike (x)"))
+    session = kpack.Session(pack.path)
+    for seed, size in [(5, 9), (5, 20), (0, 20), (6, 9)]:
+        drawn = session.run({"x": ZEROS[:size]}, seed)["y"]
+        np.testing.assert_array_equal(drawn, pack.run(ZEROS[:size], flags=["--seed", seed])[0])
+    with pytest.raises(kpack.ArgumentError, match="seed is -1"):
+        session.run({"x": ZEROS}, -1)
 
 
 def test_uniform_stays_below_its_upper_end_in_float16(tmp_path):

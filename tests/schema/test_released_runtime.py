@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import BUILD, ROOT, Pack, assert_close, model, node, sample, single_op
+from harness import BUILD, ROOT, Pack, assert_close, model, node, parsed, sample, single_op
 from onnx import helper
 from tbe_fixtures import write_kernel, write_mix_kernel
 
@@ -78,3 +78,23 @@ def test_tbe_kernel_launches(release, tmp_path, monkeypatch):
     command = [program, pack.path, BUILD / "tests/libacl_double.so"]
     printed = subprocess.check_output(command, text=True).split()
     assert [float(word) for word in printed] == [i * 2 + 0.5 + 1 + 4 for i in range(10)]
+
+
+def test_random_ops_and_sizes_through_floats_need_nothing_new(run_pack, tmp_path):
+    source = parsed("""
+        g (float[4] x) => (float[?] y) <float[1] scale = {0.7}> {
+            found = NonZero (x) row = Squeeze (found) real = Cast <to = 1> (row)
+            fewer = Resize (real, "", scale)
+            noise = RandomUniformLike (fewer)
+            y = Add (fewer, noise)
+        }""")
+    pack = Pack(tmp_path, source)
+    printed = subprocess.check_output([run_pack, pack.path], text=True).split()[1:]
+    assert len(printed) == 2
+    assert_close([np.float32(printed)], pack.run(np.float32([0, 0.25, 0.5, 0.75])), atol=1e-4)
+
+
+def test_pack_that_grows_is_refused(run_pack, tmp_path):
+    pack = Pack(tmp_path, parsed("g (int64[1] n) => (float[?] y) { y = ConstantOfShape (n) }"))
+    done = subprocess.run([run_pack, pack.path], capture_output=True, text=True)
+    assert done.returncode == 1 and "needs a newer runtime" in done.stderr
