@@ -42,7 +42,8 @@ static void provide_memory(kpack_context* context, Block* arena, Block* output) 
   check(kpack_bind_arena(context, arena->data, (size_t)arena->size, &error));
 
   kpack_tensor_info info;
-  if (kpack_tensor(context, KPACK_OUTPUT, 0, KPACK_BOUND, &info, NULL) == KPACK_SIZE_UNKNOWN) return;
+  if (kpack_tensor(context, KPACK_OUTPUT, 0, KPACK_BOUND, &info, NULL) == KPACK_SIZE_UNKNOWN)
+    return;
   enlarge(output, info.bytes);
   check(kpack_bind_output(context, 0, output->data, (size_t)output->size, &error));
 }

@@ -100,7 +100,8 @@ class OnnxLoop {
       if (state_[i].as<Sequence>() != nullptr && only_appends(op_.graph("body"), i))
         lists.insert(i);
     }
-    if (lists.empty()) return;
+    if (lists.empty() || std::ranges::count_if(state_, &Tensor::as<Sequence>) > std::ssize(lists))
+      return;
     const Var trip(Atom::Kind::late, "trip", 0, Interval::infinity);
     const Scope trial(trip);
     Tensors state = state_;

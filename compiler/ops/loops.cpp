@@ -3,6 +3,7 @@
 // - A carried integer that only counts becomes a function of the trip. Keras ends its loops on
 //   `t + 1 < steps`, which then is a count of trips and no condition.
 // - A carried value whose shape changes gets a dim that the loop decides.
+// - A tensor may be as long as the number of the trip, which then needs a bound too, or must grow.
 // - Stacked outputs need room for all trips. If nothing bounds those, an outer loop runs this one
 // in
 //   chunks, each as long as all before it, and joins their stacks.
@@ -59,6 +60,17 @@ Tensor stacked_on(const Tensor& pile, const Tensor& item) {
   });
 }
 
+bool is_sized_by(const Var& var, const Tensors& roots) {
+  const auto mentions = [&](const Dim& dim) { return sources_of(dim.vars()).contains(var); };
+  return std::ranges::any_of(tensors_of(roots), [&](const Tensor& tensor) {
+    const auto* loop = tensor.as<Loop>();
+    return std::ranges::any_of(tensor.shape(), mentions) ||
+           (loop != nullptr && mentions(loop->trips)) ||
+           std::ranges::any_of(graphs_in(tensor),
+                               [&](const Graph& g) { return is_sized_by(var, roots_of(g)); });
+  });
+}
+
 class LoopBuilder {
  public:
   LoopBuilder(Dim trips, Tensors state, LoopBody body, Expr proceed, std::optional<Dim> room)
@@ -79,7 +91,7 @@ class LoopBuilder {
       if (finding == Finding::done) return finish();
       if (finding == Finding::no_room) return in_chunks();
       if (finding == Finding::slices_vary) return carrying_stacks();
-      if (finding == Finding::counted) continue;
+      if (finding == Finding::rewritten) continue;
       const bool is_short =
           trips_.is_constant() && trips_ != 0 && trips_.constant() <= max_unrolled_trips;
       if (finding == Finding::shapes_change && is_short && proceed_.is_value(1) &&
@@ -93,7 +105,7 @@ class LoopBuilder {
  private:
   enum class Finding : uint8_t {
     done,
-    counted,
+    rewritten,
     shapes_may_change,
     shapes_change,
     slices_vary,
@@ -122,7 +134,8 @@ class LoopBuilder {
     for (size_t i = 0; i < state_.size(); ++i)
       inputs.push_back(placeholder(state_[i].dtype(), shapes_[i]));
     last_ = body_(loop_.counter, inputs);
-    if (!std::exchange(has_sought_count_, true) && find_count(inputs)) return Finding::counted;
+    if (!std::exchange(has_sought_count_, true) && find_count(inputs)) return Finding::rewritten;
+    if (!has_bound() && !room_ && open_trip()) return Finding::rewritten;
     if (const std::optional<Finding> change = compare_shapes()) return *change;
     for (Tensor& slice : last_.outputs) {
       const Shape shape = substitute(slice.shape(), loop_.counter, 0);
@@ -201,6 +214,23 @@ class LoopBuilder {
         state[i] =
             fill(state[i].dtype(), state[i].shape(), Expr(counter.first + trip * counter.second));
       return body(trip, state);
+    };
+    return true;
+  }
+
+  /// Whether the number of the trip sizes a tensor. It then becomes a dim with no bound, since its
+  /// own bound would size a buffer.
+  bool open_trip() {
+    Tensors roots = roots_of(Scope::current().so_far());
+    std::ranges::copy(last_.state, std::back_inserter(roots));
+    std::ranges::copy(last_.outputs, std::back_inserter(roots));
+    std::ranges::copy(tensors_read(last_.proceed), std::back_inserter(roots));
+    if (!is_sized_by(loop_.counter, roots)) return false;
+    body_ = [body = body_](const Dim& trip, const Tensors& state) {
+      Scope& scope = Scope::current();
+      const Var opened = scope.late_dim(scope.dim_name(0, 0) + ".trip", 0, std::nullopt);
+      scope.add({opened, scalar(Expr(trip)), Scope::label() + ": the number of the trip"});
+      return body(opened, state);
     };
     return true;
   }

@@ -290,7 +290,8 @@ Tensor extended(const Tensor& first, const Tensor& more) {
       .sequence();
 }
 
-void SequenceCarrier::learn(const Tensors& values, const Var& start) {
+bool SequenceCarrier::learn(const Tensors& values, const Var& start) {
+  bool is_looser = false;
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i].as<Sequence>() == nullptr) continue;
     const bool optional = is_optional(values[i]);
@@ -307,9 +308,11 @@ void SequenceCarrier::learn(const Tensors& values, const Var& start) {
       const Dim& dim = seen.items.shape()[axis + 1];
       if (dim == form.shape[axis] && is_older(dim, start) && !seen.is_ragged[axis]) continue;
       form.shape[axis] = 0;
+      is_looser = is_looser || !form.sequence.is_ragged[axis];
       form.sequence.is_ragged[axis] = true;
     }
   }
+  return is_looser;
 }
 
 Tensors SequenceCarrier::pack(Tensors values) const {
@@ -320,9 +323,6 @@ Tensors SequenceCarrier::pack(Tensors values) const {
     const PaddedStack stack = values[i]->operands.empty()
                                   ? PaddedStack::of_rows(fill(dtype, join(0, form.shape), 0))
                                   : PaddedStack::of(values[i]);
-    for (int64_t axis = 0; axis < stack.rank(); ++axis) {
-      if (!form.sequence.is_ragged.at(static_cast<size_t>(axis))) stack.require_even(axis);
-    }
     values[i] = stack.items;
     values.push_back(stack.extents);
   }
@@ -344,18 +344,28 @@ Tensors iterate_with_sequences(const Dim& trips, const Tensors& state, const Loo
   if (std::ranges::none_of(state, &Tensor::as<Sequence>))
     return iterate(trips, state, body, proceed, room);
   SequenceCarrier carrier;
+  const Var start(Atom::Kind::late, "trip", 0, Interval::infinity);
   {
-    const Var trip(Atom::Kind::late, "trip", 0, Interval::infinity);
-    const Scope trial(trip);
-    carrier.learn(state, trip);
-    carrier.learn(body(trip, state).state, trip);
+    const Scope trial(start);
+    carrier.learn(state, start);
+    carrier.learn(body(start, state).state, start);
   }
+  // The other state may turn out to change its shape, and the items with it.
+  struct LooserItems : std::exception {};
   const auto packed = [&](const Dim& i, const Tensors& tensors) {
     Trip trip = body(i, carrier.unpack(tensors));
+    if (carrier.learn(trip.state, start)) throw LooserItems();
     trip.state = carrier.pack(trip.state);
     return trip;
   };
-  const Tensors results = iterate(trips, carrier.pack(state), packed, proceed, room);
+  Tensors results;
+  while (results.empty()) {
+    try {
+      results = iterate(trips, carrier.pack(state), packed, proceed, room);
+    } catch (const LooserItems&) {
+      continue;
+    }
+  }
   const auto stacks =
       results.begin() + static_cast<ptrdiff_t>(state.size() + carrier.extra_count());
   Tensors values = carrier.unpack({results.begin(), stacks});

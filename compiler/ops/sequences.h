@@ -12,8 +12,9 @@ Tensor extended(const Tensor& first, const Tensor& more);
 /// tensors of a padded stack: its items in its own place, and their extents after all other values.
 class SequenceCarrier {
  public:
-  /// Learns what these values can be like. Dims that are not older than `start` may vary.
-  void learn(const Tensors& values, const Var& start);
+  /// Learns what these values can be like. Dims that are not older than `start` may vary. Gives
+  /// whether some item may now vary where none could.
+  bool learn(const Tensors& values, const Var& start);
   Tensors pack(Tensors values) const;
   Tensors unpack(Tensors tensors) const;
   /// How many more tensors there are than values.

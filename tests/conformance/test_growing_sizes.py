@@ -79,7 +79,7 @@ def test_c_program_binds_what_is_needed_and_resumes(tmp_path):
     for count in (1, 12):
         printed = subprocess.check_output([*program, str(count)], text=True).split()
         assert_close([I64(printed)], onnx_runtime(source, np.array(count)))
-    done = subprocess.run([*program, "5000"], capture_output=True, text=True)
+    done = subprocess.run([*program, "1000"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "the run asks for too much memory\n")
 
 

@@ -114,6 +114,18 @@ def test_state_may_shrink_swap_and_broadcast(tmp_path):
     check(tmp_path, source, *[[sample(40), sample(1), I64(count)] for count in (1, 2, 5)])
 
 
+def test_state_is_what_it_began_as_after_no_trips(tmp_path):
+    source = graph(
+        "(float[n] x, float[3] w, int64 count) => (float[?] y, float[?] z)",
+        """y, z = Loop (count, yes, w, x) <body = b (int64 i, bool c, float[?] p, float[?] q)
+            => (bool again, float[?] new_p, float[?] new_q) {
+            whole = Range (zero, i, one) new_p = Cast <to = 1> (whole) new_q = Identity (p)
+            again = Identity (c)
+        }>""",
+    )
+    check(tmp_path, source, *[[sample(7), sample(3, seed=1), I64(count)] for count in (0, 1, 4)])
+
+
 def test_growing_loops_nest(tmp_path):
     source = graph(
         "(float[n] x, int64 count) => (float[?] y)",

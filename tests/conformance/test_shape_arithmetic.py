@@ -145,3 +145,13 @@ class TestRankThatDependsOnADim:
         pack = check(tmp_path, squeezed(squeeze, "Transpose <perm = [1, 0]> (s)"), [sample(4, 3)])
         with pytest.raises(Refused, match=r"cannot run at these shapes.*Transpose"):
             pack.run(sample(1, 3))
+
+
+def test_float_arithmetic_on_a_size_that_a_value_decides(tmp_path):
+    source = parsed("""g (float[n] x, int64[1] start) => (float[?] y)
+        <int64[1] end = {9223372036854775807}, float ratio = {0.7}> {
+        rest = Slice (x, start, end) shape = Shape (rest) real = Cast <to = 1> (shape)
+        scaled = Mul (real, ratio) length = Cast <to = 7> (scaled)
+        y = ConstantOfShape <value = float[1] {0.4}> (length)
+    }""")
+    check(tmp_path, source, *[[sample(20), np.int64([start])] for start in (0, 10, 19, 20)])

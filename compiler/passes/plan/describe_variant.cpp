@@ -156,7 +156,7 @@ class VariantWriter {
       start = program_.value_of(int64_t{8} * program_.slot_of(whole.dim));
     const auto offset =
         program_.combine(schema::Opcode::add, start, program_.value_of(buffer.offset));
-    return DimProgram::size_of(start, offset);
+    return DimProgram::size_of(offset.slot < 0 ? offset : start, offset);
   }
 
   uint32_t record_of(size_t index) {

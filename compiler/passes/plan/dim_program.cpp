@@ -132,6 +132,7 @@ void DimProgram::demand(int slot) {
   demand(static_cast<int>(definition->left()));
   demand(static_cast<int>(definition->right()));
   section().push_back(*definition);
+  slots_[static_cast<size_t>(slot)].is_demanded = true;
 }
 
 int DimProgram::demand(const Dim& dim) {
@@ -165,6 +166,11 @@ void DimProgram::store(const Value& variable, const Value& value) {
 void DimProgram::grow() { section().emplace_back(Opcode::grow, 0, 0, 0); }
 
 void DimProgram::finish(schema::VariantT& variant) {
+  // A runtime takes more slots than instructions for damage, so the unused ones are cleared.
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (slots_[i].definition && !slots_[i].is_demanded)
+      resize_.emplace_back(Opcode::constant, i, 0, 0);
+  }
   variant.slot_count = static_cast<uint32_t>(slots_.size());
   variant.resize_count = static_cast<uint32_t>(resize_.size());
   variant.instructions = resize_;

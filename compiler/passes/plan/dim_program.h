@@ -53,6 +53,7 @@ class DimProgram {
   struct Slot {
     std::optional<schema::Instruction> definition;  ///< Only if it is late.
     bool is_late = false;
+    bool is_demanded = false;
   };
 
   int materialise(const Value& value);
