@@ -4,6 +4,10 @@
 
 namespace kpack {
 
+namespace schema {
+struct QuantizationT;
+}
+
 /// A graph that the user can run by name.
 struct Entry {
   std::string name;
@@ -13,6 +17,8 @@ struct Entry {
   std::shared_ptr<const schema::OpT> op = nullptr;   ///< If it is a single op of a JSON file.
   std::map<std::string, std::string> metadata = {};  ///< The source model's own.
   Var seed = {};                                     ///< What its random ops read, if it has any.
+  /// Of its quantised inputs and outputs, by position: the outputs count on from the inputs.
+  std::map<size_t, std::shared_ptr<const schema::QuantizationT>> quantizations = {};
 };
 
 }  // namespace kpack

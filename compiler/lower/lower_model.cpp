@@ -7,6 +7,7 @@
 #include "compiler/frontend/onnx_tensor.h"
 #include "compiler/ir/print.h"
 #include "compiler/lower/cases.h"
+#include "compiler/lower/edge_quantization.h"
 #include "compiler/lower/entry_inputs.h"
 #include "compiler/lower/foreign.h"
 #include "compiler/lower/op_record.h"
@@ -77,6 +78,11 @@ class Environment : public Surroundings {
     Tensors outputs = Environment(subgraph, context_, this).run(inputs);
     Scope::current().resume_op(place);
     return outputs;
+  }
+
+  /// After `run`: the tensor of that name, if it is a constant or has been lowered.
+  Tensor find(const std::string& name) {
+    return values_.contains(name) || graph_.constants.contains(name) ? value_of(name) : Tensor();
   }
 
   std::shared_ptr<const schema::OpT> single_op;  ///< Set by `run`, if the graph is one Ascend op.
@@ -234,9 +240,26 @@ class Environment : public Surroundings {
   std::map<std::pair<std::string, std::vector<const TensorNode*>>, Tensors> sized_by_values_;
 };
 
+void record_quantizations(const ModelGraph& graph, Environment& environment, Entry& entry) {
+  const ValueLookup find = std::bind_front(&Environment::find, &environment);
+  size_t position = 0;
+  for (const auto* names : {&entry.input_names, &entry.output_names}) {
+    for (const std::string& name : *names) {
+      if (auto found = edge_quantization(graph, name, find)) entry.quantizations[position] = found;
+      ++position;
+    }
+  }
+}
+
 Entry lower_entry(const Model& model, const Tensors& inputs, Context& context) {
   Scope& scope = Scope::current();
   Entry entry{model.name, {}, {}, model.graph.outputs};
+  Tensors bound;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].as<Placeholder>() == nullptr) continue;
+    bound.push_back(inputs[i]);
+    entry.input_names.push_back(model.graph.inputs[i].name);
+  }
   Tensors outputs = lower_each_case([&] {
     Environment environment(model.graph, context, nullptr);
     Tensors results = environment.run(inputs);
@@ -248,18 +271,13 @@ Entry lower_entry(const Model& model, const Tensors& inputs, Context& context) {
       if (const TensorSpec* spec = environment.declared(name); NarrowType::of(spec))
         throw Error("output \"{}\": the type {} is not supported", name, spec->foreign_type);
     }
+    record_quantizations(model.graph, environment, entry);
     return results;
   });
   if (outputs.empty()) throw Error("the graph has no outputs");
 
   entry.metadata = model.metadata;
   entry.seed = scope.seed();
-  Tensors bound;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].as<Placeholder>() == nullptr) continue;
-    bound.push_back(inputs[i]);
-    entry.input_names.push_back(model.graph.inputs[i].name);
-  }
   entry.graph = scope.finish(std::move(bound), std::move(outputs));
   return entry;
 }

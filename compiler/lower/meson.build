@@ -2,6 +2,7 @@ compiler_sources += files(
   'branch_inputs.cpp',
   'cases.cpp',
   'dim_ranges.cpp',
+  'edge_quantization.cpp',
   'entry_inputs.cpp',
   'foreign.cpp',
   'lower_model.cpp',

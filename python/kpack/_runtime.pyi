@@ -4,7 +4,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-_Port: TypeAlias = tuple[str, np.dtype[Any], tuple[int | str | None, ...], tuple[int | None, ...]]
+_Port: TypeAlias = tuple[
+    str,
+    np.dtype[Any],
+    tuple[int | str | None, ...],
+    tuple[int | None, ...],
+    list[float],
+    list[int],
+    int,
+]
 
 DEFAULT_MAX_MEMORY: int
 

@@ -18,15 +18,25 @@ _MAX_SEED = 2**32 - 1
 _MAX_BYTES = 2**63 - 1
 
 
-class TensorInfo(NamedTuple):
-    """An input or an output of a session."""
-
+class _Signature(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...]
     """A dim that varies is its name, or None if it is computed from others."""
     max_shape: tuple[int | None, ...]
     """The most that each dim can be, or None if it has no bound."""
+
+
+class TensorInfo(_Signature):
+    """An input or an output of a session. As a tuple it is (name, dtype, shape, max_shape).
+
+    If it is quantised, its integers stand for `scale * (integer - zero_point)`.
+    """
+
+    scale: float | tuple[float, ...] | None = None
+    zero_point: int | tuple[int, ...] | None = None
+    quantized_axis: int | None = None
+    """If not None, `scale` and `zero_point` have an item for each index along this axis."""
 
 
 class Session:
@@ -72,8 +82,8 @@ class Session:
             if isinstance(pack, bytes):
                 raise
             raise type(error)(f"{os.fspath(pack)}: {error}") from None
-        self.inputs = tuple(map(TensorInfo._make, engine.inputs()))
-        self.outputs = tuple(map(TensorInfo._make, engine.outputs()))
+        self.inputs = tuple(map(_tensor_info, engine.inputs()))
+        self.outputs = tuple(map(_tensor_info, engine.outputs()))
         self.metadata = opened.metadata(encoded(self.entry))
         self._engine = engine
 
@@ -133,6 +143,16 @@ class Session:
         if outputs is None:
             raise ArgumentError("an input was changed while it was being read")
         return outputs
+
+
+def _tensor_info(port: _runtime._Port) -> TensorInfo:
+    name, dtype, shape, max_shape, scales, zero_points, axis = port
+    info = TensorInfo(name, dtype, shape, max_shape)
+    if len(scales) == 1:
+        info.scale, info.zero_point = scales[0], zero_points[0]
+    elif scales:
+        info.scale, info.zero_point, info.quantized_axis = tuple(scales), tuple(zero_points), axis
+    return info
 
 
 def _open(pack: str | os.PathLike[str] | bytes) -> _runtime.Pack:

@@ -38,6 +38,8 @@ std::vector<Engine::Port> describe(const runtime::Session& session, kpack_role r
     PyUnicode_InternInPlace(&name);
     ports[i].name = nb::steal(name);
     ports[i].dtype = numpy_dtype(actual.dtype);
+    ports[i].quantization =
+        role == KPACK_INPUT ? session.input_quantization(i) : session.output_quantization(i);
     for (uint32_t axis = 0; axis < actual.shape.rank; ++axis) {
       const char* symbol = kpack_dim_name(session.context(), role, i, axis);
       ports[i].dims.append(symbol != nullptr ? text_of(symbol) : known(actual.shape.dims[axis]));

@@ -24,6 +24,7 @@ class Engine {
     nb::object dtype;
     nb::list dims;
     nb::list bounds;
+    runtime::Quantization quantization;
   };
 
   Engine(OpenPack pack, std::string entry, uint32_t threads, uint64_t max_memory);

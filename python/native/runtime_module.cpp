@@ -38,8 +38,10 @@ nb::dict metadata_of(const OpenPack& self, const nb::bytes& entry) {
 
 nb::list tuples_of(const std::vector<Engine::Port>& ports) {
   nb::list tuples;
-  for (const auto& [name, dtype, dims, bounds] : ports)
-    tuples.append(nb::make_tuple(name, dtype, nb::tuple(dims), nb::tuple(bounds)));
+  for (const auto& [name, dtype, dims, bounds, quantization] : ports) {
+    tuples.append(nb::make_tuple(name, dtype, nb::tuple(dims), nb::tuple(bounds),
+                                 quantization.scales, quantization.zero_points, quantization.axis));
+  }
   return tuples;
 }
 

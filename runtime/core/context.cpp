@@ -53,6 +53,15 @@ size_t context_size(Table variant) {
          launch_size(most_arguments);
 }
 
+KPACK_ONE_COPY kpack_status find_edge(const kpack_context& context, kpack_role role,
+                                      uint32_t& index, kpack_error* error) {
+  const bool is_input = role == KPACK_INPUT;
+  if (role > KPACK_OUTPUT || index >= (is_input ? context.input_count : context.output_count))
+    return no_such(error, "tensor", index);
+  if (!is_input) index += context.input_count;
+  return KPACK_OK;
+}
+
 KPACK_ONE_COPY kpack_status bind(kpack_context& context, uint32_t number, Buffer buffer,
                                  kpack_error* error) {
   const bool is_arena = number < first_input_buffer;

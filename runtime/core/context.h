@@ -83,6 +83,10 @@ kpack_status select(const kpack_pack& pack, const char* entry, const char* soc,
 size_t context_size(Table variant);
 uint32_t element_size(uint8_t dtype);
 
+/// The number of an input or output among the variant's tensors.
+kpack_status find_edge(const kpack_context& context, kpack_role role, uint32_t& index,
+                       kpack_error* error);
+
 kpack_status bind(kpack_context& context, uint32_t number, Buffer buffer, kpack_error* error);
 
 /// Whether every buffer is bound and large enough for the present shapes.

@@ -120,6 +120,10 @@ struct GuardField {
   enum : uint8_t { message, first, second };
 };
 
+struct QuantizationField {
+  enum : uint8_t { scales, zero_points, axis };
+};
+
 struct KernelField {
   enum : uint8_t {
     name,
@@ -165,6 +169,8 @@ struct VariantField {
     soc,
     host_arena_bytes,
     seed_slot,
+    quantizations,
+    shared_tensors,
   };
 };
 

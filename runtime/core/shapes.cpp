@@ -174,10 +174,23 @@ kpack_status kpack_resize(kpack_context* context, const kpack_shape* inputs, uin
 
 kpack_status kpack_tensor(const kpack_context* context, kpack_role role, uint32_t index,
                           kpack_sizing sizing, kpack_tensor_info* info, kpack_error* error) {
-  const bool is_input = role == KPACK_INPUT;
-  if (role > KPACK_OUTPUT || index >= (is_input ? context->input_count : context->output_count))
-    return no_such(error, "tensor", index);
-  return describe(*context, is_input ? index : context->input_count + index, sizing, *info, error);
+  KPACK_TRY(find_edge(*context, role, index, error));
+  return describe(*context, index, sizing, *info, error);
+}
+
+kpack_status kpack_tensor_quantization(const kpack_context* context, kpack_role role,
+                                       uint32_t index, kpack_quantization* quantization,
+                                       kpack_error* error) {
+  KPACK_TRY(find_edge(*context, role, index, error));
+  const Table table = context->variant.table(VariantField::quantizations, index);
+  const auto scales = table.vector<float>(QuantizationField::scales);
+  const auto zero_points = table.vector<int32_t>(QuantizationField::zero_points);
+  *quantization = {};
+  if (scales.size == 0 || scales.size != zero_points.size) return KPACK_OK;
+  *quantization = {scales.size, table.get<uint32_t>(QuantizationField::axis),
+                   scales[0],   zero_points[0],
+                   scales.data, zero_points.data};
+  return KPACK_OK;
 }
 
 kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing, int64_t* bytes,

@@ -17,7 +17,8 @@ struct Schema {
   Type index[IndexField::entries + 2];
   Type entry[EntryField::metadata + 2];
   Type property[PropertyField::value + 2];
-  Type variant[VariantField::seed_slot + 2];
+  Type variant[VariantField::shared_tensors + 2];
+  Type quantization[QuantizationField::axis + 2];
   Type symbol[SymbolField::high + 2];
   Type guard[GuardField::second + 2];
   Type kernel[KernelField::tbe + 2];
@@ -48,7 +49,8 @@ constexpr Schema types = {
     many<Size>, records(offsetof(Schema, symbol)), one<uint32_t>, many<Instruction>, one<uint32_t>,
     records(offsetof(Schema, guard)), records(offsetof(Schema, kernel)), many<Step>, many<Phase>,
     one<uint32_t>, one<uint32_t>, one<Size>, one<uint32_t>, one<uint32_t>, text, one<Size>,
-    one<uint32_t>},
+    one<uint32_t>, records(offsetof(Schema, quantization)), many<uint32_t>},
+  /* quantization */ {many<float>, many<int32_t>, one<uint32_t>},
   /* symbol */ {text, one<int64_t>, one<int64_t>},
   /* guard */ {text, one<uint32_t>, one<uint32_t>},
   /* kernel */ {

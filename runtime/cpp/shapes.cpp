@@ -14,6 +14,14 @@ TensorInfo describe(const kpack_context* context, kpack_role role, size_t index,
   return tensor_info(info);
 }
 
+Quantization quantization_of(const kpack_context* context, kpack_role role, size_t index) {
+  kpack_quantization found = {};
+  call(kpack_tensor_quantization, context, role, narrow(index), &found);
+  return {{found.scales, found.scales + found.count},
+          {found.zero_points, found.zero_points + found.count},
+          found.axis};
+}
+
 }  // namespace
 
 ShapeInferenceEngine::ShapeInferenceEngine(Pack pack, const std::string& entry,
@@ -58,6 +66,14 @@ TensorInfo ShapeInferenceEngine::input(size_t index, kpack_sizing sizing) const 
 
 TensorInfo ShapeInferenceEngine::output(size_t index, kpack_sizing sizing) const {
   return describe(context_, KPACK_OUTPUT, index, sizing);
+}
+
+Quantization ShapeInferenceEngine::input_quantization(size_t index) const {
+  return quantization_of(context_, KPACK_INPUT, index);
+}
+
+Quantization ShapeInferenceEngine::output_quantization(size_t index) const {
+  return quantization_of(context_, KPACK_OUTPUT, index);
 }
 
 KernelInfo ShapeInferenceEngine::kernel(size_t index, kpack_sizing sizing) const {

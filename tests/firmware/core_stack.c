@@ -15,6 +15,7 @@ static kpack_variant variant;
 static kpack_context* context;
 static kpack_error error;
 static kpack_tensor_info info;
+static kpack_quantization quantization;
 static kpack_attribute attribute;
 static int64_t bytes;
 static uint32_t cursor;
@@ -64,6 +65,7 @@ int main(void) {
   MEASURE(!kpack_resize(context, &shape, 1, &error));
   MEASURE((kpack_set_seed(context, 1), true));
   MEASURE(!kpack_tensor(context, KPACK_OUTPUT, 0, KPACK_BOUND, &info, &error));
+  MEASURE(!kpack_tensor_quantization(context, KPACK_INPUT, 0, &quantization, &error));
   MEASURE(!kpack_kernel_tensor(context, 0, KPACK_INPUT, 0, KPACK_BOUND, &info, &error));
   MEASURE(!kpack_arena_size(context, KPACK_BOUND, &bytes, &error));
   MEASURE(!kpack_kernel_attribute(context, 0, 0, &attribute));

@@ -111,8 +111,10 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                   V::VT_STACK_BYTES,
                   V::VT_SOC,
                   V::VT_HOST_ARENA_BYTES,
-                  V::VT_SEED_SLOT},
-                 core::VariantField::seed_slot));
+                  V::VT_SEED_SLOT,
+                  V::VT_QUANTIZATIONS,
+                  V::VT_SHARED_TENSORS},
+                 core::VariantField::shared_tensors));
 }
 
 TEST_CASE("the core lays out structs as the schema does") {

@@ -26,6 +26,15 @@ Json bound_of(const schema::Size* size) {
   return size == nullptr || size->bound() < 0 ? Json() : Json(size->bound());
 }
 
+Json describe_quantization(const schema::QuantizationT& record) {
+  if (record.scales.empty()) return Json::object();
+  if (record.scales.size() == 1)
+    return {{"scale", record.scales[0]}, {"zero_point", record.zero_points.at(0)}};
+  return {{"scale", record.scales},
+          {"zero_point", record.zero_points},
+          {"quantized_axis", record.axis}};
+}
+
 class VariantDescriber {
  public:
   explicit VariantDescriber(const schema::VariantT& variant) : variant_(variant) {}
@@ -33,7 +42,7 @@ class VariantDescriber {
   Json signature(const std::vector<std::string>& names, size_t first) const {
     Json list = Json::array();
     for (const std::string& name : names) {
-      const schema::Tensor& tensor = variant_.tensors.at(first++);
+      const schema::Tensor& tensor = variant_.tensors.at(first);
       Json shape = Json::array();
       Json symbols = Json::array();
       for (uint32_t axis = 0; axis < tensor.rank(); ++axis) {
@@ -50,6 +59,9 @@ class VariantDescriber {
                       {"shape", shape},
                       {"dim_names", symbols},
                       {"bytes", bound_of(&tensor.bytes())}});
+      if (first < variant_.quantizations.size())
+        list.back().update(describe_quantization(*variant_.quantizations[first]));
+      ++first;
     }
     return list;
   }
@@ -242,7 +254,13 @@ std::string type_text(const Json& tensor) {
     Json& dim = dims[axis++];
     if (!name.is_null()) dim = name != "?" || dim.is_null() ? text_of(name) : "<=" + text_of(dim);
   }
-  return text_of(tensor["dtype"]) + ' ' + text_of(dims);
+  std::string text = text_of(tensor["dtype"]) + ' ' + text_of(dims);
+  if (tensor.contains("scale")) {
+    text += fmt::format(", scale {}, zero point {}", text_of(tensor["scale"]),
+                        text_of(tensor["zero_point"]));
+  }
+  if (tensor.contains("quantized_axis")) text += " along axis " + text_of(tensor["quantized_axis"]);
+  return text;
 }
 
 std::string range_text(const Json& dim) {

@@ -22,6 +22,20 @@ std::string string_literal(const std::string& text) {
   return literal + '"';
 }
 
+/// A list becomes an initialiser. Every real number is a float32.
+std::string literal_of(const Json& value) {
+  if (value.is_string()) return string_literal(value);
+  if (value.is_array()) {
+    std::vector<std::string> items;
+    for (const Json& item : value) items.push_back(literal_of(item));
+    return fmt::format("{{{}}}", fmt::join(items, ", "));
+  }
+  // Nine digits tell any two float32 values apart.
+  const std::string text =
+      value.is_number_float() ? fmt::format("{:.8e}f", value.get<double>()) : value.dump();
+  return text.starts_with('-') ? '(' + text + ')' : text;
+}
+
 /// What is enough for every variant of these entries.
 Macros memory_of(const Json& entries) {
   Macros macros;
@@ -45,8 +59,10 @@ Macros signature_of(const Json& entry) {
     const Json& tensors = entry[role + 's'];
     macros.emplace_back(role + "_count", tensors.size());
     for (size_t i = 0; i < tensors.size(); ++i) {
-      for (const char* key : {"name", "bytes"})
-        macros.emplace_back(fmt::format("{}_{}_{}", role, i, key), tensors[i][key]);
+      for (const char* key : {"name", "bytes", "scale", "zero_point", "quantized_axis"}) {
+        if (tensors[i].contains(key))
+          macros.emplace_back(fmt::format("{}_{}_{}", role, i, key), tensors[i][key]);
+      }
     }
   }
   return macros;
@@ -71,8 +87,7 @@ class MacroWriter {
       if (value.is_null()) {
         text += fmt::format("/* {} is unbounded: bound the dims with --dim. */\n", name);
       } else {
-        text += fmt::format("#define {} {}\n", name,
-                            value.is_string() ? string_literal(value) : value.dump());
+        text += fmt::format("#define {} {}\n", name, literal_of(value));
       }
     }
     return text;

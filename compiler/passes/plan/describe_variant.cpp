@@ -69,6 +69,10 @@ class VariantWriter {
       record.low = symbol->range.low;
       record.high = symbol->has_high() ? symbol->range.high : -1;
     }
+    if (entry_.quantizations.empty()) return;
+    for (size_t i = 0; i < plan_.input_count + plan_.output_count; ++i)
+      variant_.quantizations.push_back(std::make_unique<schema::QuantizationT>());
+    for (const auto& [i, record] : entry_.quantizations) *variant_.quantizations[i] = *record;
   }
 
   void check_growth(bool limits_arena) const {

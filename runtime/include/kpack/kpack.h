@@ -192,6 +192,24 @@ typedef struct kpack_tensor_info {
 kpack_status kpack_tensor(const kpack_context* context, kpack_role role, uint32_t index,
                           kpack_sizing sizing, kpack_tensor_info* info, kpack_error* error);
 
+/* What the integers of a tensor stand for: real = scale * (integer - zero_point). */
+typedef struct kpack_quantization {
+  /* 0 if it is not quantised, and all else is then 0 too; 1 if one scale serves the whole tensor;
+   * or the extent of `axis`, if each index along that has its own. */
+  uint32_t count;
+  uint32_t axis;
+  float scale; /* these two are the first items of the lists */
+  int32_t zero_point;
+  const float* scales; /* `count` items each, in the pack */
+  const int32_t* zero_points;
+} kpack_quantization;
+
+/* Gives the scale and zero point of an input or output of the entry.
+ * Fails with INVALID_ARGUMENT if there is no such tensor. */
+kpack_status kpack_tensor_quantization(const kpack_context* context, kpack_role role,
+                                       uint32_t index, kpack_quantization* quantization,
+                                       kpack_error* error);
+
 /* Fails with SIZE_UNKNOWN, and then gives -1. */
 kpack_status kpack_arena_size(const kpack_context* context, kpack_sizing sizing, int64_t* bytes,
                               kpack_error* error);

@@ -15,6 +15,14 @@ struct KernelInfo {
   std::vector<TensorInfo> workspaces;
 };
 
+/// What the integers of a tensor stand for: real = scale * (integer - zero point). The lists are
+/// empty if it is not quantised. They have one item for all of it, or one for each along `axis`.
+struct Quantization {
+  std::vector<float> scales;
+  std::vector<int32_t> zero_points;
+  size_t axis = 0;
+};
+
 /// Infers every shape and size of an entry from the shapes of its inputs, compiling nothing.
 /// A query throws an Error with KPACK_SIZE_UNKNOWN if its `sizing` has no answer yet.
 class ShapeInferenceEngine {
@@ -31,6 +39,8 @@ class ShapeInferenceEngine {
 
   TensorInfo input(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
   TensorInfo output(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
+  Quantization input_quantization(size_t index) const;
+  Quantization output_quantization(size_t index) const;
   KernelInfo kernel(size_t index, kpack_sizing sizing = KPACK_ACTUAL) const;
   size_t arena_size(kpack_sizing sizing = KPACK_ACTUAL) const;
 
