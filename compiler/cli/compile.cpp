@@ -149,6 +149,8 @@ void add_options(CLI::App& command, Arguments& arguments) {
                    "Make a TFLite model's variables inputs and outputs");
   command.add_flag("--no-winograd", request.options.passes.avoids_winograd,
                    "Compute every convolution directly");
+  command.add_flag("--share-io", request.options.passes.shares_io,
+                   "Put inputs and outputs in the arena; a run may overwrite the inputs");
   command
       .add_option("--streams", request.options.passes.streams,
                   "Streams to spread independent branches over")

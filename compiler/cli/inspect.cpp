@@ -33,6 +33,8 @@ void print_variant(const Json& variant) {
       text_of(variant["arena_alignment"]), text_of(variant["context_bytes"]),
       text_of(variant["stack_bytes"]), text_of(variant["code_bytes"]),
       text_of(variant["constant_bytes"]));
+  fmt::print("    RAM {} bytes besides the stack, with inputs and outputs {} the arena\n",
+             text_of(variant["ram_bytes"]), variant["shares_io"] == true ? "in" : "outside");
   for (const Json& kernel : variant["kernels"]) {
     fmt::print("    kernel {}\n      block_dim {}, inputs {}, outputs {}, workspaces {}\n",
                text_of(kernel["name"]), text_of(kernel["block_dim"]),

@@ -42,6 +42,7 @@ compiler_sources += files(
   'plan/overwrite_operands.cpp',
   'plan/plan_arena.cpp',
   'plan/plan_writer.cpp',
+  'plan/share_io.cpp',
   'plan/varying_values.cpp',
   'plan/print_plan.cpp',
   'schedule/choose_chunks.cpp',

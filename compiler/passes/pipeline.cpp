@@ -19,6 +19,7 @@
 #include "compiler/passes/plan/inline_loops.h"
 #include "compiler/passes/plan/order_tasks.h"
 #include "compiler/passes/plan/overwrite_operands.h"
+#include "compiler/passes/plan/share_io.h"
 #include "packer/support/error.h"
 
 namespace kpack {
@@ -81,6 +82,8 @@ const std::vector<Pass>& passes() {
         [](State& s) { s.entry.graph = form_kernels(s.entry.graph, s.schedules, s.target); }},
 
     {"order_tasks", plan, [](State& s) { s.plan = order_tasks(s.entry.graph, s.target); }},
+    {"share_io", plan, [](State& s) { s.plan = share_io(std::move(s.plan), s.target); },
+        [](const State& s) { return s.options.shares_io; }},
     {"overwrite_operands", plan, [](State& s) { s.plan = overwrite_operands(std::move(s.plan)); }},
     {"inline_loops", plan, [](State& s) { s.plan = inline_loops(std::move(s.plan), s.target); },
         [](const State& s) { return !s.target.wants_small_code && !s.target.accelerator; }},

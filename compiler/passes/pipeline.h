@@ -9,6 +9,7 @@ struct PassOptions {
   size_t streams = 1;
   bool avoids_winograd = false;
   bool allows_fallback = false;  ///< What an accelerator cannot run may run on its host.
+  bool shares_io = false;        ///< Inputs and outputs have places in the arena.
   std::optional<int64_t> max_arena;
 };
 

@@ -39,6 +39,8 @@ class Checker {
       if (tensor.space <= Tensor::output)
         below(tensor.index, tensor.space == Tensor::input ? inputs : outputs);
     }
+    for (const uint32_t tensor : variant_.vector<uint32_t>(VariantField::shared_tensors))
+      below(tensor, tensors_.size);
     check(variant_.get<Size>(VariantField::arena_bytes));
     check(variant_.get<Size>(VariantField::host_arena_bytes));
   }

@@ -29,6 +29,10 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
   return status;
 }
 
+kpack_status not_sized(kpack_error* error) {
+  return fail(error, KPACK_SIZE_UNKNOWN, "no input shapes are set");
+}
+
 }  // namespace
 
 KPACK_ONE_COPY uint32_t element_size(uint8_t dtype) {
@@ -79,7 +83,7 @@ KPACK_ONE_COPY kpack_status bind(kpack_context& context, uint32_t number, Buffer
 
 kpack_status check_buffers(kpack_context& context, kpack_error* error) {
   if (context.checked) return KPACK_OK;
-  if (!context.sized) return fail(error, KPACK_SIZE_UNKNOWN, "no input shapes are set");
+  if (!context.sized) return not_sized(error);
   for (uint32_t i = 0; i < first_input_buffer + context.input_count + context.output_count; ++i) {
     if (i == constants_buffer || i == slots_buffer) continue;
     KPACK_TRY(check_buffer(context, i, context.buffers()[i], error));
@@ -147,6 +151,23 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
 
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error) {
   return bind(*context, arena_buffer, {static_cast<uint8_t*>(data), size}, error);
+}
+
+kpack_status kpack_bind_shared(kpack_context* context, kpack_role role, uint32_t index, void** data,
+                               kpack_error* error) {
+  KPACK_TRY(find_edge(*context, role, index, error));
+  const auto shared = context->variant.vector<uint32_t>(VariantField::shared_tensors);
+  if (index >= shared.size)
+    return fail(error, KPACK_NOT_FOUND, "the entry was compiled without --share-io");
+  if (!context->sized) return not_sized(error);
+  const Tensor& place = context->tensors[shared[index]];
+  const Buffer& arena = context->buffers()[arena_buffer];
+  KPACK_TRY(check_buffer(*context, arena_buffer, arena, error));
+  const auto offset = static_cast<size_t>(context->bound(place.offset));
+  const auto bytes = static_cast<size_t>(context->bound(place.bytes));
+  if (offset > arena.size || bytes > arena.size - offset) return outside(error);
+  *data = arena.data + offset;
+  return bind(*context, first_input_buffer + index, {arena.data + offset, bytes}, error);
 }
 
 void kpack_set_seed(kpack_context* context, uint32_t seed) {

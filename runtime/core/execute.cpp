@@ -79,7 +79,9 @@ kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executo
     case KPACK_TASK_MEMCPY: {
       const auto& copy = *reinterpret_cast<const kpack_memcpy_task*>(task);
       if (copy.to_device != 0 || copy.from_device != 0) return unsupported(error);
-      if (copy.bytes > 0) __builtin_memcpy(copy.destination, copy.source, copy.bytes);
+      // A shared input or output is in its place already.
+      if (copy.bytes > 0 && copy.destination != copy.source)
+        __builtin_memcpy(copy.destination, copy.source, copy.bytes);
       return KPACK_OK;
     }
     case KPACK_TASK_EVENT_RECORD:

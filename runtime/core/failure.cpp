@@ -31,6 +31,10 @@ kpack_status check_alignment(kpack_error* error, const void* address, size_t ali
   return fail(error, KPACK_MISALIGNED, "the %s must be aligned to %0 bytes", subject, alignment);
 }
 
+kpack_status outside(kpack_error* error) {
+  return fail(error, KPACK_BUFFER_TOO_SMALL, "a tensor lies outside its buffer");
+}
+
 kpack_status no_such(kpack_error* error, const char* kind, uint32_t index) {
   return fail(error, KPACK_INVALID_ARGUMENT, "there is no %s %0", kind, index);
 }

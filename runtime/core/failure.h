@@ -22,6 +22,9 @@ namespace kpack::core {
 kpack_status check_alignment(kpack_error* error, const void* address, size_t alignment,
                              const char* subject);
 
+/// For a tensor that the index places beyond the end of its buffer.
+[[gnu::cold]] kpack_status outside(kpack_error* error);
+
 /// For an input, output, tensor or kernel that the caller asked for.
 [[gnu::cold]] kpack_status no_such(kpack_error* error, const char* kind, uint32_t index);
 

@@ -20,10 +20,6 @@ bool locate(const kpack_context& context, uint32_t index, Buffer& found) {
   return true;
 }
 
-KPACK_ONE_COPY kpack_status outside(kpack_error* error) {
-  return fail(error, KPACK_BUFFER_TOO_SMALL, "a tensor lies outside its buffer");
-}
-
 /// For any task but a launch.
 size_t plain_task_size(uint16_t kind) {
   constexpr size_t event = round_to_8(sizeof(kpack_event_task));

@@ -20,6 +20,7 @@ static kpack_attribute attribute;
 static int64_t bytes;
 static uint32_t cursor;
 static size_t used;
+static void* place;
 static char text[128];
 static _Alignas(64) uint8_t memory[1024], tasks[1024], arena[1024], input[64], output[64];
 
@@ -75,6 +76,7 @@ int main(void) {
   MEASURE(kpack_run(context, NULL, &error) == KPACK_BUFFER_TOO_SMALL);
   MEASURE(!kpack_bind_output(context, 0, output, sizeof output, &error));
   MEASURE(!kpack_bind_arena(context, arena, sizeof arena, &error));
+  MEASURE(kpack_bind_shared(context, KPACK_INPUT, 0, &place, &error) == KPACK_NOT_FOUND);
   MEASURE(!kpack_run(context, NULL, &error));
   MEASURE(kpack_generate_size(context, 0));
   MEASURE(!kpack_begin(context, &error));

@@ -146,7 +146,8 @@ std::string make_job(const Board& board, const schema::VariantT& variant, const 
                        0,
                        board.ram,
                        board.ram_size,
-                       seed};
+                       seed,
+                       !variant.shared_tensors.empty()};
   for (const Array& input : inputs) {
     kpack_shape shape = {static_cast<uint32_t>(input.shape().size()), {}};
     std::copy_n(input.shape().begin(), std::min<size_t>(shape.rank, KPACK_MAX_RANK), shape.dims);

@@ -84,6 +84,8 @@ class VariantDescriber {
             {"host_arena_bytes", bound_of(variant_.host_arena_bytes.get())},
             {"arena_alignment", variant_.arena_alignment},
             {"context_bytes", context_bytes},
+            {"ram_bytes", ram_bytes(context_bytes)},
+            {"shares_io", !variant_.shared_tensors.empty()},
             {"stack_bytes", variant_.stack_bytes},
             {"code_bytes", index.segments.at(variant_.code_segment).size()},
             {"constant_bytes", index.segments.at(variant_.constants_segment).size()},
@@ -94,6 +96,20 @@ class VariantDescriber {
 
  private:
   Json bytes_of(uint32_t tensor) const { return bound_of(&variant_.tensors.at(tensor).bytes()); }
+
+  /// All that the caller provides but the stack.
+  Json ram_bytes(size_t context_bytes) const {
+    std::vector<Json> parts = {bound_of(variant_.arena_bytes.get())};
+    if (variant_.host_arena_bytes) parts.push_back(bound_of(variant_.host_arena_bytes.get()));
+    const size_t edges = variant_.input_names.size() + variant_.output_names.size();
+    for (uint32_t i = 0; i < edges && variant_.shared_tensors.empty(); ++i)
+      parts.push_back(bytes_of(i));
+    auto total = static_cast<int64_t>(context_bytes);
+    for (const Json& part : parts) {
+      if (part.is_null() || __builtin_add_overflow(total, part.get<int64_t>(), &total)) return {};
+    }
+    return total;
+  }
 
   Json describe(const schema::KernelT& kernel) const {
     const auto sizes = [&](size_t first, size_t end) {

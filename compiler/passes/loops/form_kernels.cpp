@@ -150,7 +150,10 @@ class KernelFormer {
     std::vector<size_t> overwritable;
     for (size_t i = 0; i < kernel.inputs.size(); ++i) {
       const Tensor& input = kernel.inputs[i];
-      if (input.as<Compute>() != nullptr && std::ranges::count(roots_, input) == 0 &&
+      const auto* given = input.as<Placeholder>();
+      const bool is_entry_input = given != nullptr && !given->input_name.empty();
+      if ((input.as<Compute>() != nullptr || is_entry_input) &&
+          std::ranges::count(roots_, input) == 0 &&
           can_overwrite(scheduled.chain, input))
         overwritable.push_back(i);
     }

@@ -54,6 +54,7 @@ class VariantWriter {
     for (Phase& phase : plan_.phases) write_phase(phase);
     // The last phase is never skipped, so it leaves the shapes of the outputs behind.
     for (size_t i = 0; i < plan_.output_count; ++i) use(plan_.input_count + i);
+    for (const size_t buffer : plan_.shared) variant_.shared_tensors.push_back(record_of(buffer));
     program_.finish(variant_);
     return {std::move(variant_), std::move(functions_)};
   }

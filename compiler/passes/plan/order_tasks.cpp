@@ -49,6 +49,7 @@ class TaskOrderer {
   /// `varying` takes those outputs whose shapes vary, and their items of `outputs` are not used.
   void run(const std::vector<size_t>& outputs, VaryingValues* varying = nullptr,
            bool is_loop = false) {
+    is_entry_ = varying == nullptr;
     const auto is_fixed = [&](size_t i) { return varying == nullptr || !varying->varies(i); };
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!is_fixed(i)) continue;
@@ -186,7 +187,11 @@ class TaskOrderer {
               {},
               kernel,
               call->origin};
-    if (!wanted_.contains({call->id, 0})) task.overwritable = launch.overwritable;
+    // Of the buffers that a value may be wanted in, only an entry's output can yet be moved.
+    const auto wanted = wanted_.find({call->id, 0});
+    if (wanted == wanted_.end() ||
+        (is_entry_ && out_.plan.buffers[wanted->second].space == Space::output))
+      task.overwritable = launch.overwritable;
     for (size_t i = 0; i < kernel.outputs.size(); ++i) {
       task.writes.push_back(allocate({call->id, i}, kernel.outputs[i]));
       if (const size_t initial = kernel.inputs.size() + i; initial < call->operands.size())
@@ -302,6 +307,7 @@ class TaskOrderer {
   std::vector<Guard> guards_;    ///< Not yet placed.
   std::vector<size_t> unsized_;  ///< The entry's outputs that wait for a growing dim.
   Uses uses_;
+  bool is_entry_ = false;
   std::map<Value, size_t> done_;
   std::map<Value, size_t> wanted_;  ///< Where a value should be made, to save a copy.
   std::map<size_t, size_t> twins_;  ///< The copy of a buffer between the host and the device.

@@ -26,8 +26,12 @@ Plan overwrite_operands(Plan plan) {
   }
   for (Phase& phase : plan.phases) {
     for (Task& task : phase.tasks) {
-      const auto spent = std::ranges::find(task.overwritable, &task,
-                                           [&](size_t i) { return last_readers[task.reads[i]]; });
+      // The caller's own buffers stay apart.
+      const auto spent = std::ranges::find_if(task.overwritable, [&](size_t i) {
+        return last_readers[task.reads[i]] == &task &&
+               plan.buffers[task.reads[i]].space != schema::Space::input &&
+               plan.buffers[task.writes[0]].space != schema::Space::output;
+      });
       if (spent == task.overwritable.end()) continue;
       read_from_output(task.kernel, task.kernel.inputs[*spent]);
       plan.buffers[task.writes[0]].whole = plan.whole_of(task.reads[*spent]);

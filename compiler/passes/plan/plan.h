@@ -61,6 +61,8 @@ struct Plan {
   std::vector<Buffer> buffers;  ///< The inputs, then the outputs, then the rest.
   size_t input_count = 0;
   size_t output_count = 0;
+  /// Empty, or for each input and output, the buffer in the arena that stands for it.
+  std::vector<size_t> shared;
   std::vector<Guard> guards;  ///< Those that input shapes decide.
   std::vector<Phase> phases;
   size_t epoch_count = 1;

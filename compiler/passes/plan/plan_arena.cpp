@@ -63,6 +63,15 @@ std::vector<Tenant> find_lifetimes(const Plan& plan, schema::Space space) {
     }
     starts.push_back(starts.back() + phase.tasks.size());
   }
+  // The caller fills the shared inputs before the first task, and reads the outputs after the last.
+  for (size_t i = 0; i < plan.shared.size(); ++i) {
+    Tenant& tenant = tenants[plan.whole_of(plan.shared[i])];
+    if (i < plan.input_count) {
+      tenant.first = 0;
+    } else {
+      tenant.last = starts.back();
+    }
+  }
   std::erase_if(tenants, [&](const Tenant& t) {
     return t.first > t.last || plan.buffers[t.buffer].space != space;
   });

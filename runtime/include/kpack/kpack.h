@@ -245,6 +245,16 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
  * Fails with MISALIGNED or, once the shapes are known, BUFFER_TOO_SMALL. */
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error);
 
+/* For an entry compiled with --share-io: binds an input or output to its own place in the arena,
+ * and gives that address. Bind the arena first, and call this again after binding another or after
+ * kpack_resize. A run may overwrite such inputs, and writing an input may overwrite such outputs.
+ * One that is bound to a buffer of the caller's instead is copied in or out by each run.
+ * Fails with INVALID_ARGUMENT if there is no such tensor; NOT_FOUND if the entry was compiled
+ * without the flag; SIZE_UNKNOWN if it needs kpack_resize first; or BUFFER_TOO_SMALL if the arena
+ * is unbound or short. */
+kpack_status kpack_bind_shared(kpack_context* context, kpack_role role, uint32_t index, void** data,
+                               kpack_error* error);
+
 /* Sets the seed of the entry's random ops, if it has any. The same seed gives the same numbers on
  * every run. kpack_resize sets it back to 0. */
 void kpack_set_seed(kpack_context* context, uint32_t seed);

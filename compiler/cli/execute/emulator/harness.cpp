@@ -114,16 +114,11 @@ class Run {
                        variant.input_count, &error_));
     if (job.seed != 0) kpack_set_seed(context_, job.seed);
 
-    const char* data = base + job.data_offset;
-    for (uint32_t i = 0; i < variant.input_count; ++i) {
-      const size_t bytes = size_of(KPACK_INPUT, i, KPACK_ACTUAL);
-      check(kpack_bind_input(context_, i, data, bytes, &error_));
-      data += (bytes + 7) / 8 * 8;
-    }
     output_count_ = variant.output_count;
     outputs_ = static_cast<Block*>(take(uint64_t{output_count_} * sizeof(Block)));
     for (uint32_t i = 0; i < output_count_; ++i) outputs_[i] = {};
     provide_memory();
+    provide_inputs(base + job.data_offset, variant.input_count);
 
     Outcome outcome = measure();
     check_guards();
@@ -149,15 +144,33 @@ class Run {
 
   /// Binds outputs and an arena of just the sizes that are needed so far.
   void provide_memory() {
-    for (uint32_t i = 0; i < output_count_; ++i) {
-      kpack_tensor(context_, KPACK_OUTPUT, i, KPACK_BOUND, &info_, nullptr);
-      if (info_.bytes < 0 || !enlarge(outputs_[i], info_.bytes)) continue;
-      check(kpack_bind_output(context_, i, outputs_[i].data, outputs_[i].size, &error_));
-    }
     int64_t arena_bytes = 0;
     check(kpack_arena_size(context_, KPACK_BOUND, &arena_bytes, &error_));
     enlarge(arena_, arena_bytes);
     check(kpack_bind_arena(context_, arena_.data, arena_.size, &error_));
+    for (uint32_t i = 0; i < output_count_; ++i) {
+      if (job.shares_io) {
+        check(kpack_bind_shared(context_, KPACK_OUTPUT, i, &outputs_[i].data, &error_));
+        continue;
+      }
+      kpack_tensor(context_, KPACK_OUTPUT, i, KPACK_BOUND, &info_, nullptr);
+      if (info_.bytes < 0 || !enlarge(outputs_[i], info_.bytes)) continue;
+      check(kpack_bind_output(context_, i, outputs_[i].data, outputs_[i].size, &error_));
+    }
+  }
+
+  void provide_inputs(const char* data, uint32_t count) {
+    for (uint32_t i = 0; i < count; ++i) {
+      const size_t bytes = size_of(KPACK_INPUT, i, KPACK_ACTUAL);
+      if (job.shares_io) {
+        void* place = nullptr;
+        check(kpack_bind_shared(context_, KPACK_INPUT, i, &place, &error_));
+        __builtin_memcpy(place, data, bytes);
+      } else {
+        check(kpack_bind_input(context_, i, data, bytes, &error_));
+      }
+      data += (bytes + 7) / 8 * 8;
+    }
   }
 
   bool enlarge(Block& block, int64_t bytes) {

@@ -17,6 +17,7 @@ struct Job {
   uint32_t ram_start;
   uint32_t ram_size;
   uint32_t seed;
+  bool shares_io;
 };
 
 /// The file "result" starts with this. An error's text follows, or each output's shape and bytes.
