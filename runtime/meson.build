@@ -12,6 +12,7 @@ core_sources = files(
 core_headers = files(
   '../schema/file_header.h',
   '../schema/kpack/abi.h',
+  'core/build_options.h',
   'core/context.h',
   'core/divide.h',
   'core/failure.h',
@@ -26,13 +27,17 @@ core_args = ['-fno-exceptions', '-fno-rtti']
 
 # With no operating system, the runtime is the core alone.
 hosted = host_machine.system() != 'none'
+if hosted and get_option('static_shapes')
+  error('static_shapes is for firmware: use it with a cross file whose system is none')
+endif
 if not hosted
+  shape_args = get_option('static_shapes') ? ['-DKPACK_STATIC_SHAPES=1'] : []
   runtime = static_library(
     'kpack',
     core_sources,
     include_directories: [source_root, public_includes],
     # A section for each function lets the firmware's linker drop those that it never calls.
-    cpp_args: [core_args, '-ffreestanding', '-ffunction-sections', '-fdata-sections'],
+    cpp_args: [core_args, '-ffreestanding', '-ffunction-sections', '-fdata-sections', shape_args],
     pic: false,
     install: standalone,
   )

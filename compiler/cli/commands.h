@@ -15,6 +15,7 @@ void add_keygen(CLI::App& program);
 void add_link(CLI::App& program);
 void add_ops(CLI::App& program);
 void add_run(CLI::App& program);
+void add_runtime(CLI::App& program);
 void add_sign(CLI::App& program);
 void add_targets(CLI::App& program);
 void add_verify(CLI::App& program);

@@ -21,7 +21,13 @@ command_sources = execute_sources + files(
   'report/pack_page.cpp',
   'report/timeline.cpp',
   'run.cpp',
+  'runtime.cpp',
   'sign.cpp',
   'targets.cpp',
   'verify.cpp',
+)
+command_sources += custom_target(
+  input: [core_sources, core_headers],
+  output: 'runtime_sources.cpp',
+  command: [find_program('python3'), files('../../tools/embed_runtime.py'), '@OUTPUT@', '@INPUT@'],
 )

@@ -34,7 +34,7 @@ ExitCode run(int argc, char** argv) {
   program.set_version_flag("--version", "kpack " KPACK_VERSION);
   program.require_subcommand(1);
   for (const auto add : {add_compile, add_run, add_bench, add_inspect, add_link, add_keygen,
-                         add_sign, add_verify, add_extract, add_targets, add_ops})
+                         add_sign, add_verify, add_extract, add_runtime, add_targets, add_ops})
     add(program);
   try {
     program.parse(argc, argv);

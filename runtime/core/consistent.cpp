@@ -5,6 +5,11 @@
 namespace kpack::core {
 namespace {
 
+constexpr uint32_t last_space = Tensor::host_arena;
+constexpr uint32_t last_dtype = KPACK_BFLOAT16;
+constexpr uint32_t last_opcode = can_grow ? Instruction::grow : Instruction::check;
+constexpr uint32_t last_step_kind = KPACK_TASK_EVENT_WAIT;
+
 /// Collects the verdict, so that each check is one line with no branch.
 class Checker {
  public:
@@ -32,8 +37,8 @@ class Checker {
     for (const Tensor& tensor : tensors_) {
       check(tensor.offset);
       check(tensor.bytes);
-      below(tensor.space, Tensor::host_arena + 1);
-      below(tensor.dtype, KPACK_BFLOAT16 + 1);
+      below(tensor.space, last_space + 1);
+      below(tensor.dtype, last_dtype + 1);
       below(tensor.rank, KPACK_MAX_RANK + 1);
       within(tensor.first_dim, tensor.rank, dims.size);
       if (tensor.space <= Tensor::output)
@@ -47,7 +52,7 @@ class Checker {
 
   void check_instructions() {
     for (const Instruction& step : instructions_) {
-      below(step.opcode, (can_grow ? Instruction::grow : Instruction::check) + 1);
+      below(step.opcode, last_opcode + 1);
       below(step.target, slot_count_);
       if (step.opcode == Instruction::check) {
         const Table guard = variant_.table(VariantField::guards, step.left);
@@ -86,7 +91,7 @@ class Checker {
     below(streams, UINT16_MAX + 1);
     below(events, steps.size + 1);
     for (const Step& step : steps) {
-      below(step.kind, KPACK_TASK_EVENT_WAIT + 1);
+      below(step.kind, last_step_kind + 1);
       below(step.stream, streams);
       below(step.first, step.kind == KPACK_TASK_LAUNCH         ? kernels_.size
                         : step.kind >= KPACK_TASK_EVENT_RECORD ? events
@@ -124,10 +129,24 @@ class Checker {
   Span<Instruction> instructions_ = variant_.vector<Instruction>(VariantField::instructions);
 };
 
+/// The part of those checks that keeps a later release's pack from running.
+bool has_known_kinds(Table variant) {
+  for (const Tensor& tensor : variant.vector<Tensor>(VariantField::tensors)) {
+    if (tensor.space > last_space || tensor.dtype > last_dtype) return false;
+  }
+  for (const Instruction& step : variant.vector<Instruction>(VariantField::instructions)) {
+    if (step.opcode > last_opcode) return false;
+  }
+  for (const Step& step : variant.vector<Step>(VariantField::steps)) {
+    if (step.kind > last_step_kind) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_consistent(Table variant, Span<Segment> segments) {
-  return Checker(variant, segments).passes();
+  return is_static_core ? has_known_kinds(variant) : Checker(variant, segments).passes();
 }
 
 }  // namespace kpack::core

@@ -6,7 +6,7 @@
 namespace kpack::core {
 namespace {
 
-KPACK_ONE_COPY kpack_status check_size(kpack_error* error, const Buffer& buffer,
+KPACK_ONE_COPY_IF_FULL inline kpack_status check_size(kpack_error* error, const Buffer& buffer,
                                        const char* subject, int64_t needed) {
   const size_t size = buffer.data != nullptr ? buffer.size : 0;
   if (needed >= 0 && size >= static_cast<uint64_t>(needed)) return KPACK_OK;
@@ -25,7 +25,7 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
   if (can_grow && needed < 0 && context.grows) return KPACK_OK;  // The run will ask for it.
   const kpack_status status = check_size(error, buffer, "arena", needed);
   // Binding is on the path of every launch, so the name is looked up only for an error.
-  if (status != KPACK_OK && error != nullptr && !is_arena) error->subject = context.name(tensor);
+  if (!is_static_core && status != KPACK_OK && error != nullptr && !is_arena) error->subject = context.name(tensor);
   return status;
 }
 
@@ -88,7 +88,7 @@ kpack_status check_buffers(kpack_context& context, kpack_error* error) {
     if (i == constants_buffer || i == slots_buffer) continue;
     KPACK_TRY(check_buffer(context, i, context.buffers()[i], error));
   }
-  if (context.has_externals) KPACK_TRY(notify_externals(context, &kpack_external::resize, error));
+  if (!is_static_core && context.has_externals) KPACK_TRY(notify_externals(context, &kpack_external::resize, error));
   context.checked = true;
   return KPACK_OK;
 }
@@ -116,8 +116,8 @@ kpack_status kpack_context_init(const kpack_variant* variant, void* memory, size
   self.kernels = table.vector<uint32_t>(VariantField::kernels).data;
   self.pack = variant->bytes;
   self.code = static_cast<const uint8_t*>(variant->code);
-  self.on_device = *table.string(VariantField::soc) != 0;
-  for (uint32_t i = 0; i < variant->kernel_count; ++i)
+  self.on_device = !is_static_core && *table.string(VariantField::soc) != 0;
+  for (uint32_t i = 0; i < variant->kernel_count && !is_static_core; ++i)
     self.has_externals |= self.kernel(i).get<uint8_t>(KernelField::kind) == KPACK_KERNEL_EXTERNAL;
   self.input_count = variant->input_count;
   self.output_count = variant->output_count;
@@ -130,7 +130,7 @@ kpack_status kpack_context_init(const kpack_variant* variant, void* memory, size
   self.buffers()[constants_buffer] = {const_cast<uint8_t*>(self.pack) + constants.offset,
                                       static_cast<size_t>(constants.size)};
   clear_slots(self);
-  if (table.count(VariantField::symbols) == 0) KPACK_TRY(infer_sizes(self, error));
+  if (is_static_core || table.count(VariantField::symbols) == 0) KPACK_TRY(infer_sizes(self, error));
   *context = &self;
   return KPACK_OK;
 }

@@ -30,7 +30,7 @@ int32_t run_blocks(const kpack_launch_task& task, const kpack_executor* executor
 kpack_status launch(const kpack_launch_task& task, const kpack_executor* executor,
                     kpack_error* error) {
   int32_t result = 0;
-  if (task.kernel_kind == KPACK_KERNEL_CPU) {
+  if (is_static_core || task.kernel_kind == KPACK_KERNEL_CPU) {
     result = run_blocks(task, executor);
   } else if (task.kernel_kind == KPACK_KERNEL_EXTERNAL) {
     const kpack_external* external =
@@ -72,13 +72,13 @@ kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executo
       return launch(*reinterpret_cast<const kpack_launch_task*>(task), executor, error);
     case KPACK_TASK_MEMSET: {
       const auto& set = *reinterpret_cast<const kpack_memset_task*>(task);
-      if (set.on_device != 0) return unsupported(error);
+      if (!is_static_core && set.on_device != 0) return unsupported(error);
       fill(static_cast<uint8_t*>(set.destination), set.bytes, set.pattern);
       return KPACK_OK;
     }
     case KPACK_TASK_MEMCPY: {
       const auto& copy = *reinterpret_cast<const kpack_memcpy_task*>(task);
-      if (copy.to_device != 0 || copy.from_device != 0) return unsupported(error);
+      if (!is_static_core && (copy.to_device != 0 || copy.from_device != 0)) return unsupported(error);
       // A shared input or output is in its place already.
       if (copy.bytes > 0 && copy.destination != copy.source)
         __builtin_memcpy(copy.destination, copy.source, copy.bytes);

@@ -4,6 +4,19 @@
 
 namespace kpack::core {
 
+#if KPACK_STATIC_SHAPES
+
+kpack_status fail_briefly(kpack_error* error, kpack_status status) {
+  if (error == nullptr) return status;
+  error->status = status;
+  error->pattern = "status %0";
+  error->subject = "";
+  error->values[0] = status;
+  return status;
+}
+
+#else
+
 [[gnu::noinline]] kpack_status fail(kpack_error* error, kpack_status status, const char* pattern,
                                     const char* subject, const int64_t (&values)[3]) {
   if (error == nullptr) return status;
@@ -24,6 +37,8 @@ kpack_status fail(kpack_error* error, kpack_status status, const char* pattern,
                   const char* subject) {
   return fail(error, status, pattern, subject, 0, 0);
 }
+
+#endif
 
 kpack_status check_alignment(kpack_error* error, const void* address, size_t alignment,
                              const char* subject) {

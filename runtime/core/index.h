@@ -2,6 +2,7 @@
 // tests/runtime/index_test.cpp holds the two together.
 #pragma once
 
+#include "build_options.h"
 #include "file_header.h"
 #include "flatbuffer.h"
 
@@ -9,7 +10,7 @@ namespace kpack::core {
 
 // Only a host can find more memory during a run. A microcontroller refuses a plan that asks for it,
 // and so needs none of that code.
-#define KPACK_CAN_GROW (__STDC_HOSTED__ || UINTPTR_MAX > UINT32_MAX)
+#define KPACK_CAN_GROW (!KPACK_STATIC_SHAPES && (__STDC_HOSTED__ || UINTPTR_MAX > UINT32_MAX))
 inline constexpr bool can_grow = KPACK_CAN_GROW;
 
 struct Segment {
@@ -189,7 +190,7 @@ KPACK_ONE_COPY inline Span<Segment> segments_of(const uint8_t* pack) {
 bool is_well_formed(const uint8_t* index, uint32_t size);
 
 /// Whether every kind in a variant is known, and every number that selects a slot, tensor, kernel
-/// or segment is in range. The rest of the core relies on it.
+/// or segment is in range. The rest of the core relies on it. A static core checks only the kinds.
 bool is_consistent(Table variant, Span<Segment> segments);
 
 }  // namespace kpack::core

@@ -7,7 +7,7 @@ namespace {
 
 using schema::FileHeader;
 
-KPACK_ONE_COPY kpack_status damaged(kpack_error* error, const char* part) {
+KPACK_ONE_COPY_IF_FULL inline kpack_status damaged(kpack_error* error, const char* part) {
   return fail(error, KPACK_DAMAGED, "the pack is damaged: bad checksum in its %s", part);
 }
 
@@ -15,7 +15,7 @@ KPACK_ONE_COPY kpack_status malformed(kpack_error* error) {
   return fail(error, KPACK_DAMAGED, "the pack's index is malformed or needs a newer runtime");
 }
 
-KPACK_ONE_COPY kpack_status check_version(kpack_error* error, const char* what, uint16_t found,
+KPACK_ONE_COPY_IF_FULL inline kpack_status check_version(kpack_error* error, const char* what, uint16_t found,
                                           uint16_t known) {
   if (found == known) return KPACK_OK;
   return fail(error, KPACK_UNSUPPORTED_VERSION, "the pack has %s version %0; this runtime reads %1",
@@ -50,7 +50,9 @@ size_t signed_size(const FileHeader& header) {
   return static_cast<size_t>(header.file_size) - header.signature_size;
 }
 
-kpack_status check_signature(const uint8_t* file, const kpack_hooks* hooks, kpack_error* error) {
+/// Checks what lies around the index and the segments: the header, and the signature's checksum.
+KPACK_ONE_COPY kpack_status check_ends(const uint8_t* file, size_t size, kpack_error* error) {
+  KPACK_TRY(check_header(file, size, error));
   const FileHeader& header = header_of(file);
   const uint8_t* signature = file + signed_size(header);
   if (header.signature_size != 0) {
@@ -61,18 +63,24 @@ kpack_status check_signature(const uint8_t* file, const kpack_hooks* hooks, kpac
     if (expected != schema::checksum(signature, header.signature_size - sizeof expected))
       return damaged(error, "signature");
   }
+  return KPACK_OK;
+}
+
+kpack_status check_signature(const uint8_t* file, const kpack_hooks* hooks, kpack_error* error) {
   if (hooks == nullptr || hooks->check_signature == nullptr) return KPACK_OK;
+  const FileHeader& header = header_of(file);
   if (header.signature_kind != schema::SignatureKind::ed25519 ||
       header.signature_size != sizeof(schema::Ed25519Signature)) {
     return fail(error, KPACK_UNTRUSTED, "the pack is not signed");
   }
+  const uint8_t* signature = file + signed_size(header) + offsetof(schema::Ed25519Signature, bytes);
   if (hooks->check_signature(hooks->self, signature, file, signed_size(header)) == 0)
     return KPACK_OK;
   return fail(error, KPACK_UNTRUSTED, "the pack was altered, or signed with another key");
 }
 
 /// Checks where the segments lie, and either their weights and padding or all else in them.
-kpack_status check_segments(const uint8_t* file, bool checks_weights, kpack_error* error) {
+KPACK_ONE_COPY_IF_FULL inline kpack_status check_segments(const uint8_t* file, bool checks_weights, kpack_error* error) {
   const size_t limit = signed_size(header_of(file));
   size_t next = sizeof(FileHeader) + header_of(file).index_size;
   for (const Segment& segment : segments_of(file)) {
@@ -92,20 +100,42 @@ kpack_status check_segments(const uint8_t* file, bool checks_weights, kpack_erro
   return next == limit ? KPACK_OK : malformed(error);
 }
 
+KPACK_ONE_COPY kpack_status open_contents(kpack_pack& pack, const uint8_t* file,
+                                          kpack_error* error) {
+  const FileHeader& header = header_of(file);
+  const uint8_t* index = file + sizeof header;
+  if (header.index_checksum != schema::checksum(index, header.index_size))
+    return damaged(error, "index");
+  if (!is_static_core && !is_well_formed(index, header.index_size)) return malformed(error);
+  KPACK_TRY(check_segments(file, false, error));
+  pack = {file, {}};
+  return KPACK_OK;
+}
+
 /// Feature bits rise with what they add, so the largest mask that fits is the best.
-KPACK_ONE_COPY Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
+KPACK_ONE_COPY_IF_FULL inline Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
   Table best;
   for (const uint32_t& offset : entry.vector<uint32_t>(EntryField::variants)) {
     const Table variant = Table::at(&offset);
     const auto architecture = variant.get<uint32_t>(VariantField::architecture);
     const auto& features = variant.get<uint64_t>(VariantField::features);
-    if (__builtin_strcmp(variant.string(VariantField::soc), soc) == 0 &&
-        (architecture == cpu.architecture || (architecture == 0 && *soc != 0)) &&
+    const char* its_soc = variant.string(VariantField::soc);
+    const bool wants_device = !is_static_core && *soc != 0;
+    if ((wants_device ? __builtin_strcmp(its_soc, soc) == 0 : *its_soc == 0) &&
+        (architecture == cpu.architecture || (architecture == 0 && wants_device)) &&
         (features & ~cpu.features) == 0 && features >= best.get<uint64_t>(VariantField::features)) {
       best = variant;
     }
   }
   return best;
+}
+
+/// Whether it has no symbolic dims, and only the pack's own CPU kernels.
+bool is_static(Table variant) {
+  for (const uint32_t& kernel : variant.vector<uint32_t>(VariantField::kernels)) {
+    if (Table::at(&kernel).get<uint8_t>(KernelField::kind) != KPACK_KERNEL_CPU) return false;
+  }
+  return variant.count(VariantField::symbols) == 0;
 }
 
 }  // namespace
@@ -134,6 +164,7 @@ kpack_status select(const kpack_pack& pack, const char* entry, const char* soc,
   }
   const Span<Segment> segments = segments_of(pack.bytes);
   if (!is_consistent(table, segments)) return malformed(error);
+  if (is_static_core && !is_static(table)) return fail(error, KPACK_UNSUPPORTED_TASK, "");
 
   const Segment& code = segments[table.get<uint32_t>(VariantField::code_segment)];
   variant = {};
@@ -160,14 +191,9 @@ using namespace kpack::core;
 kpack_status kpack_open_with_hooks(kpack_pack* pack, const void* bytes, size_t size,
                                    const kpack_hooks* hooks, kpack_error* error) {
   const auto* file = static_cast<const uint8_t*>(bytes);
-  KPACK_TRY(check_header(file, size, error));
+  KPACK_TRY(check_ends(file, size, error));
   KPACK_TRY(check_signature(file, hooks, error));
-  const FileHeader& header = header_of(file);
-  const uint8_t* index = file + sizeof header;
-  if (header.index_checksum != kpack::schema::checksum(index, header.index_size))
-    return damaged(error, "index");
-  if (!is_well_formed(index, header.index_size)) return malformed(error);
-  KPACK_TRY(check_segments(file, false, error));
+  KPACK_TRY(open_contents(*pack, file, error));
 
   if (hooks != nullptr && hooks->synchronize_code != nullptr) {
     for (const Segment& segment : segments_of(file)) {
@@ -176,12 +202,13 @@ kpack_status kpack_open_with_hooks(kpack_pack* pack, const void* bytes, size_t s
                               static_cast<size_t>(segment.size));
     }
   }
-  *pack = {file, {}};
   return KPACK_OK;
 }
 
 kpack_status kpack_open(kpack_pack* pack, const void* bytes, size_t size, kpack_error* error) {
-  return kpack_open_with_hooks(pack, bytes, size, nullptr, error);
+  const auto* file = static_cast<const uint8_t*>(bytes);
+  KPACK_TRY(check_ends(file, size, error));
+  return open_contents(*pack, file, error);
 }
 
 kpack_status kpack_verify(const kpack_pack* pack, kpack_error* error) {

@@ -11,7 +11,11 @@ namespace {
 bool calculate(Instruction::Opcode opcode, int64_t a, int64_t b, int64_t& result) {
   switch (opcode) {
     case Instruction::add: return !__builtin_add_overflow(a, b, &result);
-    case Instruction::multiply: return !__builtin_mul_overflow(a, b, &result);
+    case Instruction::multiply:
+      if constexpr (!is_static_core) return !__builtin_mul_overflow(a, b, &result);
+      // With no symbolic dims, every size has a bound that the compiler has checked.
+      result = static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+      return true;
     case Instruction::divide: {
       // Below zero, the quotient that rounds down is ~(~a / b).
       const int64_t sign = a < 0 ? -1 : 0;
