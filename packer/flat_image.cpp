@@ -27,7 +27,8 @@ constexpr uint64_t link_addresses[] = {0x1000'0000, 0x2345'6fc0};
 uint16_t machine_of(kpack_architecture architecture) {
   switch (architecture) {
     case KPACK_AARCH64: return llvm::ELF::EM_AARCH64;
-    case KPACK_ARM_M: return llvm::ELF::EM_ARM;
+    case KPACK_ARM_M:
+    case KPACK_ARMV7_A: return llvm::ELF::EM_ARM;
     case KPACK_RISCV32:
     case KPACK_RISCV64: return llvm::ELF::EM_RISCV;
     default: return llvm::ELF::EM_X86_64;

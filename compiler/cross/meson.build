@@ -29,7 +29,8 @@ arm = ['-mfloat-abi=soft', '-Xclang', '-triple', '-Xclang']
 foreach name, flags : {
   'thumbv6m': ['--target=thumbv6m-none-eabi', arm, 'thumbv6m-none-elf'],
   'thumbv7m': ['--target=thumbv7m-none-eabi', arm, 'thumbv7m-none-elf'],
-  'riscv32': ['--target=riscv32-none-elf', '-march=rv32imac_zicsr', '-mno-relax', '-mcmodel=medany'],
+  'thumbv7a': ['--target=thumbv7a-none-eabi', arm, 'thumbv7a-none-elf'],
+  'riscv32': ['--target=riscv32-none-elf', '-march=rv32imc_zicsr', '-mno-relax', '-mcmodel=medany'],
   'riscv64': ['--target=riscv64-none-elf', '-march=rv64imac_zicsr', '-mno-relax', '-mcmodel=medany'],
   'aarch64': ['--target=aarch64-none-elf', '-mgeneral-regs-only', '-mstrict-align'],
 }

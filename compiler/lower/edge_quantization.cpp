@@ -37,10 +37,12 @@ std::optional<Operands> operands_for_input(const Node& node, size_t input) {
 
 std::optional<Operands> operands_for_output(const Node& node) {
   static const std::map<std::string_view, size_t> scales = {
-      {"QuantizeLinear", 1},   {"QLinearConcat", 0},      {"QLinearSigmoid", 3},
-      {"QLinearLeakyRelu", 3}, {"QLinearSoftmax", 3},     {"QLinearGlobalAveragePool", 3},
-      {"QLinearConv", 6},      {"QLinearAveragePool", 3}, {"QLinearMatMul", 6},
-      {"QLinearAdd", 6},       {"QLinearMul", 6},         {"QLinearWhere", 7},
+      {"QuantizeLinear", 1}, {"QLinearConcat", 0},
+      {"QLinearSigmoid", 3}, {"QLinearLeakyRelu", 3},
+      {"QLinearSoftmax", 3}, {"QLinearGlobalAveragePool", 3},
+      {"QLinearConv", 6},    {"QLinearAveragePool", 3},
+      {"QLinearMatMul", 6},  {"QLinearAdd", 6},
+      {"QLinearMul", 6},     {"QLinearWhere", 7},
       {"QGemm", 7}};
   const auto found = scales.find(onnx_type_of(node));
   if (found == scales.end()) return std::nullopt;
@@ -50,10 +52,10 @@ std::optional<Operands> operands_for_output(const Node& node) {
 /// Whether the integers of its result stand for what those of an input do.
 bool passes_on(const Node& node, size_t input) {
   static const std::set<std::string_view> from_first = {
-      "Clip",      "DepthToSpace",   "Expand",   "Flatten",   "Gather",       "GatherElements",
-      "GatherND",  "Identity",       "MaxPool",  "NhwcMaxPool", "Pad",        "ReduceMax",
-      "ReduceMin", "Relu",           "Reshape",  "Resize",    "Slice",        "SpaceToDepth",
-      "Split",     "Squeeze",        "Tile",     "Transpose", "Unsqueeze"};
+      "Clip",      "DepthToSpace", "Expand",  "Flatten",     "Gather",   "GatherElements",
+      "GatherND",  "Identity",     "MaxPool", "NhwcMaxPool", "Pad",      "ReduceMax",
+      "ReduceMin", "Relu",         "Reshape", "Resize",      "Slice",    "SpaceToDepth",
+      "Split",     "Squeeze",      "Tile",    "Transpose",   "Unsqueeze"};
   const std::string_view type = onnx_type_of(node);
   return type == "Concat" || (input == 0 && from_first.contains(type));
 }

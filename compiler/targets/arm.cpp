@@ -63,6 +63,32 @@ Target without(Target target, const std::string& suffix, uint64_t features,
   return target;
 }
 
+Target with_helium(const std::string& core, uint64_t features, const std::string& summary) {
+  Target target = cortex_m(core, "thumbv8.1m.main", features, summary);
+  target.vector_bytes = 16;
+  target.tile_registers = 8;
+  target.float_registers = 0;  // They are parts of the vectors.
+  target.has_fma = true;
+  use_helium(target);
+  return target;
+}
+
+/// It asks for no more than a Cortex-A8 has, which lacks division, FMA and float16.
+Target armv7_a() {
+  Target target;
+  target.name = "armv7-a";
+  target.summary = "32-bit Arm with NEON";
+  target.architecture = KPACK_ARMV7_A;
+  target.triple = "thumbv7a-unknown-none-elf";
+  target.llvm_abi = "aapcs";
+  target.llvm_features = "+neon,+reserve-r9";
+  target.pointer_bits = 32;
+  target.multiply_adds_per_cycle = target.vector_loads_per_cycle = 1;
+  target.l2_bytes = 256 << 10;
+  use_neon(target, false);
+  return target;
+}
+
 }  // namespace
 
 std::vector<Target> arm_targets() {
@@ -70,20 +96,21 @@ std::vector<Target> arm_targets() {
   constexpr uint64_t any_fp =
       KPACK_FEATURE_ARM_FP | KPACK_FEATURE_ARM_FP_V5 | KPACK_FEATURE_ARM_FP64;
   Target m0 = cortex_m("m0plus", "thumbv6m", 0, "Armv6-M, with soft float");
-  m0.tile_registers = 5;
+  Target m23 =
+      cortex_m("m23", "thumbv8m.base", KPACK_FEATURE_ARM_V8M, "Armv8-M Baseline, with soft float");
+  m0.tile_registers = m23.tile_registers = 5;
   const Target m4 = cortex_m("m4", "thumbv7em", v7em, "Armv7E-M with a single-precision FPU");
   const Target m7 =
       cortex_m("m7", "thumbv7em", v7em | any_fp, "Armv7E-M with a double-precision FPU");
   const Target m33 =
       cortex_m("m33", "thumbv8m.main", v7em | KPACK_FEATURE_ARM_FP_V5 | KPACK_FEATURE_ARM_V8M,
                "Armv8-M with DSP and a single-precision FPU");
-  Target m55 = cortex_m("m55", "thumbv8.1m.main", m33.features | any_fp | KPACK_FEATURE_ARM_HELIUM,
-                        "Armv8.1-M with Helium and a double-precision FPU");
-  m55.vector_bytes = 16;
-  m55.tile_registers = 8;
-  m55.float_registers = 0;  // They are parts of the vectors.
-  m55.has_fma = true;
-  use_helium(m55);
+  const uint64_t v81m = m33.features | any_fp | KPACK_FEATURE_ARM_HELIUM;
+  const std::string helium = "Armv8.1-M with Helium and a double-precision FPU";
+  const Target m55 = with_helium("m55", v81m, helium);
+  // Helium keeps the FPU's registers. Every float instruction needs the first of these features.
+  Target m55_nofp = without(m55, "nofp", any_fp, "-vfp2sp,-fp64,-fp16,-mve.fp,+mve");
+  m55_nofp.has_fma = false;
 
   Target a64;
   a64.name = "aarch64";
@@ -106,15 +133,21 @@ std::vector<Target> arm_targets() {
   const std::string no_fpu = "+soft-float,-fpregs";
   return {a64,
           dotprod,
+          armv7_a(),
           m0,
+          cortex_m("m3", "thumbv7m", KPACK_FEATURE_ARM_THUMB2, "Armv7-M, with soft float"),
           m4,
           without(m4, "nofp", any_fp, no_fpu),
           m7,
           without(m7, "nofp.dp", KPACK_FEATURE_ARM_FP64, "-fp64"),
           without(m7, "nofp", any_fp, no_fpu),
+          m23,
           m33,
           without(m33, "nofp", any_fp, no_fpu),
-          m55};
+          with_helium("m52", v81m, helium),
+          m55,
+          m55_nofp,
+          with_helium("m85", v81m, helium)};
 }
 
 }  // namespace kpack

@@ -39,6 +39,12 @@ std::vector<Target> riscv_targets() {
   imac.llvm_abi = "ilp32";
   imac.tile_registers = 20;
 
+  // No kernel has an atomic instruction, so the two need the same of a processor.
+  Target imc = imac;
+  imc.name = "rv32imc";
+  imc.summary = "32-bit RISC-V with no atomics, such as the ESP32-C3";
+  imc.llvm_features = "+m,+c,-relax";
+
   Target imafc = imac;
   imafc.name = "rv32imafc";
   imafc.summary = "32-bit RISC-V with a single-precision FPU";
@@ -50,7 +56,7 @@ std::vector<Target> riscv_targets() {
   // only 32.
   for (const int number : {8, 9, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27})
     imafc.spared_registers.push_back('F' + std::to_string(number) + "_F");
-  return {imac, imafc, rv64gcv()};
+  return {imc, imac, imafc, rv64gcv()};
 }
 
 }  // namespace kpack

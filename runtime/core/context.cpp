@@ -7,7 +7,7 @@ namespace kpack::core {
 namespace {
 
 KPACK_ONE_COPY_IF_FULL inline kpack_status check_size(kpack_error* error, const Buffer& buffer,
-                                       const char* subject, int64_t needed) {
+                                                      const char* subject, int64_t needed) {
   const size_t size = buffer.data != nullptr ? buffer.size : 0;
   if (needed >= 0 && size >= static_cast<uint64_t>(needed)) return KPACK_OK;
   return fail(error, KPACK_BUFFER_TOO_SMALL, "the buffer for \"%s\" has %0 bytes, but needs %1",
@@ -25,7 +25,8 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
   if (can_grow && needed < 0 && context.grows) return KPACK_OK;  // The run will ask for it.
   const kpack_status status = check_size(error, buffer, "arena", needed);
   // Binding is on the path of every launch, so the name is looked up only for an error.
-  if (!is_static_core && status != KPACK_OK && error != nullptr && !is_arena) error->subject = context.name(tensor);
+  if (!is_static_core && status != KPACK_OK && error != nullptr && !is_arena)
+    error->subject = context.name(tensor);
   return status;
 }
 
@@ -88,7 +89,8 @@ kpack_status check_buffers(kpack_context& context, kpack_error* error) {
     if (i == constants_buffer || i == slots_buffer) continue;
     KPACK_TRY(check_buffer(context, i, context.buffers()[i], error));
   }
-  if (!is_static_core && context.has_externals) KPACK_TRY(notify_externals(context, &kpack_external::resize, error));
+  if (!is_static_core && context.has_externals)
+    KPACK_TRY(notify_externals(context, &kpack_external::resize, error));
   context.checked = true;
   return KPACK_OK;
 }
@@ -130,7 +132,8 @@ kpack_status kpack_context_init(const kpack_variant* variant, void* memory, size
   self.buffers()[constants_buffer] = {const_cast<uint8_t*>(self.pack) + constants.offset,
                                       static_cast<size_t>(constants.size)};
   clear_slots(self);
-  if (is_static_core || table.count(VariantField::symbols) == 0) KPACK_TRY(infer_sizes(self, error));
+  if (is_static_core || table.count(VariantField::symbols) == 0)
+    KPACK_TRY(infer_sizes(self, error));
   *context = &self;
   return KPACK_OK;
 }

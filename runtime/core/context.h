@@ -51,7 +51,8 @@ struct alignas(8) kpack_context {
   }
   /// In a static core no capacity depends on anything.
   KPACK_ONE_COPY_IF_FULL int64_t bound(const kpack::core::Size& size) const {
-    return kpack::core::is_static_core || size.capacity < 0 || !sized ? size.bound : slots[size.capacity];
+    return kpack::core::is_static_core || size.capacity < 0 || !sized ? size.bound
+                                                                      : slots[size.capacity];
   }
   /// -1 if it is not known.
   int64_t value_of(const kpack::core::Size& size, kpack_sizing sizing) const {
@@ -144,7 +145,8 @@ inline kpack_kernel_fn kernel_behind(kpack_kernel_fn entry, const kpack_kernel_a
 #endif
 
 KPACK_ONE_COPY_IF_FULL inline uint8_t is_on_device(const kpack_context& context, uint32_t tensor) {
-  return !is_static_core && context.on_device && context.tensors[tensor].space <= Tensor::arena ? 1 : 0;
+  return !is_static_core && context.on_device && context.tensors[tensor].space <= Tensor::arena ? 1
+                                                                                                : 0;
 }
 
 /// The implementation of an external kernel. If there is none, `error` names its op.

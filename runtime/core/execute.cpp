@@ -78,7 +78,8 @@ kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executo
     }
     case KPACK_TASK_MEMCPY: {
       const auto& copy = *reinterpret_cast<const kpack_memcpy_task*>(task);
-      if (!is_static_core && (copy.to_device != 0 || copy.from_device != 0)) return unsupported(error);
+      if (!is_static_core && (copy.to_device != 0 || copy.from_device != 0))
+        return unsupported(error);
       // A shared input or output is in its place already.
       if (copy.bytes > 0 && copy.destination != copy.source)
         __builtin_memcpy(copy.destination, copy.source, copy.bytes);

@@ -10,7 +10,11 @@ namespace kpack::core {
 
 // Only a host can find more memory during a run. A microcontroller refuses a plan that asks for it,
 // and so needs none of that code.
-#define KPACK_CAN_GROW (!KPACK_STATIC_SHAPES && (__STDC_HOSTED__ || UINTPTR_MAX > UINT32_MAX))
+#if __STDC_HOSTED__ || UINTPTR_MAX > UINT32_MAX || defined(__ARM_ARCH_7A__)
+#define KPACK_CAN_GROW (!KPACK_STATIC_SHAPES)
+#else
+#define KPACK_CAN_GROW 0
+#endif
 inline constexpr bool can_grow = KPACK_CAN_GROW;
 
 struct Segment {

@@ -15,8 +15,8 @@ KPACK_ONE_COPY kpack_status malformed(kpack_error* error) {
   return fail(error, KPACK_DAMAGED, "the pack's index is malformed or needs a newer runtime");
 }
 
-KPACK_ONE_COPY_IF_FULL inline kpack_status check_version(kpack_error* error, const char* what, uint16_t found,
-                                          uint16_t known) {
+KPACK_ONE_COPY_IF_FULL inline kpack_status check_version(kpack_error* error, const char* what,
+                                                         uint16_t found, uint16_t known) {
   if (found == known) return KPACK_OK;
   return fail(error, KPACK_UNSUPPORTED_VERSION, "the pack has %s version %0; this runtime reads %1",
               what, found, known);
@@ -80,7 +80,8 @@ kpack_status check_signature(const uint8_t* file, const kpack_hooks* hooks, kpac
 }
 
 /// Checks where the segments lie, and either their weights and padding or all else in them.
-KPACK_ONE_COPY_IF_FULL inline kpack_status check_segments(const uint8_t* file, bool checks_weights, kpack_error* error) {
+KPACK_ONE_COPY_IF_FULL inline kpack_status check_segments(const uint8_t* file, bool checks_weights,
+                                                          kpack_error* error) {
   const size_t limit = signed_size(header_of(file));
   size_t next = sizeof(FileHeader) + header_of(file).index_size;
   for (const Segment& segment : segments_of(file)) {
@@ -113,7 +114,8 @@ KPACK_ONE_COPY kpack_status open_contents(kpack_pack& pack, const uint8_t* file,
 }
 
 /// Feature bits rise with what they add, so the largest mask that fits is the best.
-KPACK_ONE_COPY_IF_FULL inline Table best_variant(Table entry, const char* soc, const kpack_cpu& cpu) {
+KPACK_ONE_COPY_IF_FULL inline Table best_variant(Table entry, const char* soc,
+                                                 const kpack_cpu& cpu) {
   Table best;
   for (const uint32_t& offset : entry.vector<uint32_t>(EntryField::variants)) {
     const Table variant = Table::at(&offset);

@@ -72,6 +72,14 @@ kpack_cpu kpack_host_cpu() {
   return {KPACK_AARCH64, has_dot_product ? KPACK_FEATURE_AARCH64_DOTPROD : 0};
 }
 
+#elif defined(__arm__)
+
+kpack_cpu kpack_host_cpu() {
+  constexpr uint64_t neon = 1 << 12;
+  if ((kpack::system::hardware_capabilities() & neon) == 0) return {};
+  return {KPACK_ARMV7_A, 0};
+}
+
 #elif defined(__riscv) && __riscv_xlen == 64
 
 kpack_cpu kpack_host_cpu() {

@@ -30,7 +30,8 @@ typedef enum kpack_architecture {
   KPACK_AARCH64 = 2,
   KPACK_ARM_M = 3,
   KPACK_RISCV32 = 4,
-  KPACK_RISCV64 = 5
+  KPACK_RISCV64 = 5,
+  KPACK_ARMV7_A = 6 /* 32-bit, with NEON */
 } kpack_architecture;
 
 /* Feature bits have a meaning per architecture. An x86-64 level's bit is what the psABI adds. */
@@ -49,10 +50,10 @@ typedef enum kpack_architecture {
 #define KPACK_FEATURE_ARM_FP (1u << 2)
 #define KPACK_FEATURE_ARM_FP_V5 (1u << 3)
 #define KPACK_FEATURE_ARM_FP64 (1u << 4)
-#define KPACK_FEATURE_ARM_V8M (1u << 5)
-#define KPACK_FEATURE_ARM_HELIUM (1u << 6) /* Armv8.1-M with MVE for integers and floats */
+#define KPACK_FEATURE_ARM_V8M (1u << 5)    /* Mainline with THUMB2, and Baseline without */
+#define KPACK_FEATURE_ARM_HELIUM (1u << 6) /* Armv8.1-M with MVE: for floats too, if with FP */
 
-/* RISC-V, over RV32IMAC or RV64GC. */
+/* RISC-V, over RV32IMC or RV64GC. */
 #define KPACK_FEATURE_RISCV_F (1u << 0) /* RV32 only */
 #define KPACK_FEATURE_RISCV_V (1u << 1) /* RV64 only, with a VLEN of at most the bits below */
 #define KPACK_RISCV_MAX_VLEN 1024

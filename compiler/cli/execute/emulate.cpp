@@ -19,7 +19,7 @@ namespace kpack::cli {
 namespace {
 
 struct Board {
-  std::string_view core;  ///< It runs the targets whose names start with this.
+  std::vector<std::string_view> cores;  ///< The targets that it runs, less their suffixes.
   std::string_view harness;
   std::string qemu;
   std::vector<std::string> machine;
@@ -36,7 +36,7 @@ const std::vector<Board>& boards() {
   constexpr uint32_t after_code = 0x8040;  // Aligned no more than a pack needs.
   static const std::vector<Board> all = {
       // The larger boards would hide a fault on an unaligned access.
-      {"cortex-m0plus",
+      {{"cortex-m0plus"},
        "thumbv6m",
        "arm",
        {"microbit", "-global", "nrf51-soc.flash-size=1048576", "-global",
@@ -47,7 +47,17 @@ const std::vector<Board>& boards() {
        0x2000'0000,
        mib / 4,
        62.5},
-      {"cortex-m4",
+      {{"cortex-m3"},
+       "thumbv7m",
+       "arm",
+       {"mps2-an385"},
+       0,
+       after_code,
+       4 * mib - after_code,
+       0x2000'0000,
+       4 * mib,
+       40},
+      {{"cortex-m4"},
        "thumbv7m",
        "arm",
        {"mps2-an386"},
@@ -57,7 +67,7 @@ const std::vector<Board>& boards() {
        0x2000'0000,
        4 * mib,
        40},
-      {"cortex-m7",
+      {{"cortex-m7"},
        "thumbv7m",
        "arm",
        {"mps2-an500"},
@@ -67,7 +77,8 @@ const std::vector<Board>& boards() {
        0x2000'0000,
        4 * mib,
        40},
-      {"cortex-m33",
+      // QEMU has no Cortex-M23, M52 or M85. The nearest core with all their instructions stands in.
+      {{"cortex-m23", "cortex-m33"},
        "thumbv7m",
        "arm",
        {"mps2-an505"},
@@ -77,7 +88,7 @@ const std::vector<Board>& boards() {
        0x3800'0000,
        4 * mib,
        50},
-      {"cortex-m55",
+      {{"cortex-m52", "cortex-m55", "cortex-m85"},
        "thumbv7m",
        "arm",
        {"mps3-an547"},
@@ -87,7 +98,17 @@ const std::vector<Board>& boards() {
        0x6900'0000,
        64 * mib,
        31.25},
-      {"rv32",
+      {{"rv32imc"},
+       "riscv32",
+       "riscv32",
+       {"virt", "-m", "512M", "-bios", "none", "-cpu", "rv32,a=false,f=false,d=false"},
+       0x8000'0000,
+       0x8010'0040,
+       192 * mib,
+       0x9000'0000,
+       128 * mib,
+       1},
+      {{"rv32imac", "rv32imafc"},
        "riscv32",
        "riscv32",
        {"virt", "-m", "512M", "-bios", "none"},
@@ -97,7 +118,7 @@ const std::vector<Board>& boards() {
        0x9000'0000,
        128 * mib,
        1},
-      {"rv64",
+      {{"rv64gcv"},
        "riscv64",
        "riscv64",
        {"virt", "-m", "512M", "-bios", "none", "-cpu", "rv64,v=true,vlen=256,vext_spec=v1.0"},
@@ -107,7 +128,17 @@ const std::vector<Board>& boards() {
        0x9000'0000,
        128 * mib,
        1},
-      {"aarch64",
+      {{"armv7-a"},
+       "thumbv7a",
+       "arm",
+       {"virt", "-m", "512M", "-cpu", "cortex-a7", "-nic", "none"},
+       0x4020'0000,
+       0x4030'0040,
+       192 * mib,
+       0x5000'0000,
+       128 * mib,
+       16},
+      {{"aarch64"},
        "aarch64",
        "aarch64",
        {"virt", "-m", "512M", "-cpu", "cortex-a76", "-nic", "none"},
@@ -123,8 +154,9 @@ const std::vector<Board>& boards() {
 
 std::pair<const schema::VariantT&, const Board&> choose_board(const schema::EntryT& entry) {
   for (const auto& variant : entry.variants) {
+    const std::string core = variant->target.substr(0, variant->target.find('+'));
     for (const Board& board : boards()) {
-      if (variant->target.starts_with(board.core)) return {*variant, board};
+      if (std::ranges::count(board.cores, core) > 0) return {*variant, board};
     }
   }
   throw Error("--emulate needs a variant for an Arm or RISC-V target");

@@ -39,8 +39,8 @@ std::string literal_of(const Json& value) {
 /// What is enough for every variant of these entries.
 Macros memory_of(const Json& entries) {
   Macros macros;
-  for (const std::string key :
-       {"arena_bytes", "arena_alignment", "host_arena_bytes", "context_bytes", "stack_bytes", "ram_bytes"}) {
+  for (const std::string key : {"arena_bytes", "arena_alignment", "host_arena_bytes",
+                                "context_bytes", "stack_bytes", "ram_bytes"}) {
     Json most = 0;
     for (const Json& entry : entries) {
       for (const Json& variant : entry["variants"]) {

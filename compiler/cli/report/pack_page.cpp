@@ -149,7 +149,7 @@ Markup task_tables(const Json& variant) {
 Markup variant_section(const Json& variant) {
   Markup figures;
   for (const auto& [label, key] : {std::pair{"RAM", "ram_bytes"},
-{"arena", "arena_bytes"},
+                                   {"arena", "arena_bytes"},
                                    {"arena alignment", "arena_alignment"},
                                    {"context", "context_bytes"},
                                    {"stack", "stack_bytes"},

@@ -11,6 +11,16 @@ using llvm::IRBuilderBase;
 using llvm::Value;
 namespace Intrinsic = llvm::Intrinsic;
 
+namespace {
+
+/// One NEON instruction has a name in each of LLVM's two back ends for Arm.
+Intrinsic::ID neon(IRBuilderBase& ir, Intrinsic::ID in_64_bits, Intrinsic::ID in_32_bits) {
+  const llvm::DataLayout& layout = ir.GetInsertBlock()->getDataLayout();
+  return layout.getPointerSizeInBits() == 64 ? in_64_bits : in_32_bits;
+}
+
+}  // namespace
+
 /// SXTB16 widens the even or the odd bytes of a word, and SMLAD multiplies two such pairs.
 Value* dsp_dot(IRBuilderBase& ir, const DotOperands& dot) {
   llvm::Type* word = ir.getInt32Ty();
@@ -70,13 +80,16 @@ Value* helium_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
   return ir.CreateIntrinsic(type, Intrinsic::arm_mve_vshl_vector, {a, b, no, ir.getInt32(1), no});
 }
 
-/// SMULL, then SADALP.
+/// SMULL, then SADALP. In 32-bit code they are VMULL and VPADAL.
 Value* neon_dot(IRBuilderBase& ir, const DotOperands& dot) {
   llvm::Type* halves = vector_of(ir, 2 * lanes_of(dot.sums), 16);
-  Value* products = ir.CreateIntrinsic(halves, Intrinsic::aarch64_neon_smull,
-                                       {broadcast_inputs(ir, dot, 8), load_weights(ir, dot)});
+  Value* products = ir.CreateIntrinsic(
+      halves, neon(ir, Intrinsic::aarch64_neon_smull, Intrinsic::arm_neon_vmulls),
+      {broadcast_inputs(ir, dot, 8), load_weights(ir, dot)});
   return ir.CreateAdd(dot.sums, ir.CreateIntrinsic(dot.sums->getType(),
-                                                   Intrinsic::aarch64_neon_saddlp, {products}));
+                                                   neon(ir, Intrinsic::aarch64_neon_saddlp,
+                                                        Intrinsic::arm_neon_vpaddls),
+                                                   {products}));
 }
 
 Value* neon_sdot(IRBuilderBase& ir, const DotOperands& dot) {
@@ -86,10 +99,12 @@ Value* neon_sdot(IRBuilderBase& ir, const DotOperands& dot) {
 
 Value* neon_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
   if (a->getType() != vector_of(ir, 4, 32)) return nullptr;
-  return ir.CreateIntrinsic(a->getType(),
-                            op == Op::multiply_fraction ? Intrinsic::aarch64_neon_sqrdmulh
-                                                        : Intrinsic::aarch64_neon_srshl,
-                            {a, b});
+  return ir.CreateIntrinsic(
+      a->getType(),
+      op == Op::multiply_fraction
+          ? neon(ir, Intrinsic::aarch64_neon_sqrdmulh, Intrinsic::arm_neon_vqrdmulh)
+          : neon(ir, Intrinsic::aarch64_neon_srshl, Intrinsic::arm_neon_vrshifts),
+      {a, b});
 }
 
 }  // namespace kpack

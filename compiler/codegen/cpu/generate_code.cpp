@@ -28,11 +28,14 @@ constexpr const char* passes =
     "function(sroa,early-cse<memssa>,simplifycfg,instsimplify,loop-mssa(licm),"
     "instcombine<no-verify-fixpoint>,early-cse,simplifycfg),always-inline,globaldce";
 
+bool is_thumb(const Target& target) { return llvm::Triple(target.triple).isThumb(); }
+
 /// How code reaches its constants relative to the program counter alone.
 std::pair<llvm::Reloc::Model, llvm::CodeModel::Model> addressing_of(
     kpack_architecture architecture) {
   switch (architecture) {
-    case KPACK_ARM_M: return {llvm::Reloc::ROPI, llvm::CodeModel::Small};
+    case KPACK_ARM_M:
+    case KPACK_ARMV7_A: return {llvm::Reloc::ROPI, llvm::CodeModel::Small};
     case KPACK_AARCH64:
       return {llvm::Reloc::PIC_, llvm::CodeModel::Tiny};  // ADRP would fix the page offset.
     case KPACK_RISCV32:
@@ -58,8 +61,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   options.EmitStackSizeSection = true;
   options.FunctionSections = true;
   options.MCOptions.ABIName = target.llvm_abi;
-  options.FloatABIType =
-      target.architecture == KPACK_ARM_M ? llvm::FloatABI::Soft : llvm::FloatABI::Default;
+  options.FloatABIType = is_thumb(target) ? llvm::FloatABI::Soft : llvm::FloatABI::Default;
   const auto [relocations, size] = addressing_of(target.architecture);
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
       triple, target.llvm_cpu, target.llvm_features, options, relocations, size));
@@ -138,7 +140,7 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
     if (function.isDeclaration()) continue;
     // Each value that it hides takes a register of its own, and an instruction to set that.
     if (!target.wants_small_code) hide_invariants(function);
-    if (target.architecture != KPACK_ARM_M) continue;
+    if (!is_thumb(target)) continue;
     keep_nans_unordered(function);
     hide_binary_scales(function);
   }

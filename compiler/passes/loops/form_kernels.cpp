@@ -153,8 +153,7 @@ class KernelFormer {
       const auto* given = input.as<Placeholder>();
       const bool is_entry_input = given != nullptr && !given->input_name.empty();
       if ((input.as<Compute>() != nullptr || is_entry_input) &&
-          std::ranges::count(roots_, input) == 0 &&
-          can_overwrite(scheduled.chain, input))
+          std::ranges::count(roots_, input) == 0 && can_overwrite(scheduled.chain, input))
         overwritable.push_back(i);
     }
     std::vector<Tensor> operands = formed(kernel.inputs);

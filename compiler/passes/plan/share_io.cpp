@@ -7,7 +7,8 @@ namespace {
 
 void check_sharing(const Plan& plan, const Target& target) {
   if (target.accelerator)
-    throw Error("--share-io is for CPU targets, not {}\n  compile for that without it", target.name);
+    throw Error("--share-io is for CPU targets, not {}\n  compile for that without it",
+                target.name);
   if (plan.growing_dims.empty()) return;
   // An arena that grows may move, and the caller's pointers into it would not follow.
   std::string flags;

@@ -14,7 +14,34 @@ namespace {
 
 enum Request : uint8_t { open_file = 1, close_file = 2, write_file = 5, exit_with_status = 0x20 };
 
-#if defined(__thumb__)
+#if defined(__ARM_ARCH_7A__) || UINTPTR_MAX > UINT32_MAX
+constexpr bool is_microcontroller = false;
+#else
+constexpr bool is_microcontroller = true;
+#endif
+
+#if defined(__ARM_ARCH_7A__)
+
+// The processor starts in Arm state. This opens coprocessors 10 and 11, and turns NEON on.
+__asm__(
+    ".section .start, \"ax\"\n .arm\n .fpu neon\n ldr sp, =stack_top\n mov r0, 0xf00000\n"
+    "mcr p15, 0, r0, c1, c0, 2\n isb\n mov r0, 0x40000000\n vmsr fpexc, r0\n"
+    "ldr r0, =run_job\n bx r0\n .ltorg\n .thumb\n");
+
+uint32_t ticks_since(uint32_t start) {
+  uint64_t now = 0;
+  __asm__ volatile("mrrc p15, 1, %Q0, %R0, c14" : "=r"(now));  // CNTVCT
+  return static_cast<uint32_t>(now) - start;
+}
+
+uintptr_t ask_host(Request request, const uintptr_t* arguments) {
+  register uintptr_t result __asm__("r0") = request;
+  register const uintptr_t* block __asm__("r1") = arguments;
+  __asm__ volatile("svc 0xab" : "+r"(result) : "r"(block) : "memory");
+  return result;
+}
+
+#elif defined(__thumb__)
 
 [[noreturn]] void reset() {
   constexpr uintptr_t coprocessor_access = 0xe000ed88;
@@ -138,7 +165,7 @@ class Run {
     size_t size;
   };
 
-  static constexpr size_t stack_bytes = (sizeof(void*) == 8 ? 96 : 16) << 10;
+  static constexpr size_t stack_bytes = (is_microcontroller ? 16 : 96) << 10;
   static constexpr size_t guard_bytes = 64;
   static constexpr char paint = 0x5a;
 
@@ -187,7 +214,7 @@ class Run {
     for (volatile char* next = floor; next < frame - 128; ++next) *next = paint;
     const uint32_t start = ticks_since(0);
     kpack_status status = kpack_run(context_, nullptr, &error_);
-    if constexpr (sizeof(void*) == 8) {  // A microcontroller's run never pauses.
+    if constexpr (!is_microcontroller) {  // A microcontroller's run never pauses.
       for (; status == KPACK_NEEDS_MEMORY; status = kpack_resume(context_, nullptr, &error_))
         provide_memory();
     }
