@@ -9,6 +9,7 @@
 #include "compiler/passes/graph/fold_scales.h"
 #include "compiler/passes/graph/fuse.h"
 #include "compiler/passes/graph/narrow_products.h"
+#include "compiler/passes/graph/prune_channels.h"
 #include "compiler/passes/graph/quicken_softmax.h"
 #include "compiler/passes/graph/spread_operands.h"
 #include "compiler/passes/graph/transpose_edges.h"
@@ -56,6 +57,7 @@ const std::vector<Pass>& passes() {
   static const std::vector<Pass> all = {
     {"lower", graph, [](State&) {}},  // The graph as the ops define it.
     {"widen_halves", graph, on_graphs(widen_halves)},
+    {"prune_channels", graph, on_graphs(prune_channels)},
     {"narrow_products", graph, on_graphs(narrow_products)},
     {"use_winograd", graph, on_graphs(use_winograd),
         [](const State& s) {
