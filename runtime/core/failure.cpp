@@ -9,7 +9,7 @@ namespace kpack::core {
 kpack_status fail_briefly(kpack_error* error, kpack_status status) {
   if (error == nullptr) return status;
   error->status = status;
-  error->pattern = "status %0";
+  error->pattern = "status %0 (KPACK_STATIC_SHAPES)";
   error->subject = "";
   error->values[0] = status;
   return status;

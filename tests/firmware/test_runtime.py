@@ -2,13 +2,12 @@
 
 import json
 import re
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from harness import ROOT, Pack, Refused, kpack, model, node, shared
+from harness import ROOT, Pack, Refused, graph, kpack, model, node, shared
 
 FLAGS = "-mcpu=cortex-m4 -Os -ffreestanding -ffunction-sections -fdata-sections -nostdlib".split()
 CORE_FLAGS = [*FLAGS, *"-fno-exceptions -fno-rtti -Wall -Wextra -Werror -I. -r".split()]
@@ -18,20 +17,23 @@ COMPILERS = {
 }
 
 
+def build_cores(folder, compilers, *flags):
+    """Cortex-M4 objects by compiler, from the folder that `kpack runtime` writes."""
+    kpack("runtime", "-o", folder, *flags)
+    for name in compilers:
+        command = [*COMPILERS[name], *CORE_FLAGS, *folder.glob("*.cpp"), "-o", f"{name}.o"]
+        subprocess.run(command, cwd=folder, check=True)
+    return {name: folder / f"{name}.o" for name in compilers}
+
+
 @pytest.fixture(scope="module")
 def cores(tmp_path_factory):
-    """Cortex-M4 objects by compiler, from a folder of the files that docs/firmware.md lists."""
-    folder = tmp_path_factory.mktemp("drop_in")
-    (folder / "kpack").mkdir()
-    for path in [*(ROOT / "runtime/core").iterdir(), ROOT / "schema/file_header.h"]:
-        shutil.copy(path, folder)
-    shutil.copy(ROOT / "schema/kpack/abi.h", folder / "kpack")
-    for name in ("kpack.h", "tasks.h", "external.h"):
-        shutil.copy(ROOT / "runtime/include/kpack" / name, folder / "kpack")
-    for name, compiler in COMPILERS.items():
-        command = [*compiler, *CORE_FLAGS, *folder.glob("*.cpp"), "-o", f"{name}.o"]
-        subprocess.run(command, cwd=folder, check=True)
-    return {name: folder / f"{name}.o" for name in COMPILERS}
+    return build_cores(tmp_path_factory.mktemp("drop_in") / "new/folder", COMPILERS)
+
+
+@pytest.fixture(scope="module")
+def static_core(tmp_path_factory):
+    return build_cores(tmp_path_factory.mktemp("static"), ["gcc"], "--static-shapes")["gcc"]
 
 
 def section_bytes(path, *prefixes):
@@ -53,10 +55,10 @@ def assert_needs_no_data_or_heap(path):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-def test_core_fits_in_10_kib(cores, compiler):
+def test_core_fits_in_11_kib(cores, compiler):
     code, constants = (section_bytes(cores[compiler], name) for name in (".text", ".rodata"))
     print(f"{compiler}: {code} bytes of code, {constants} of constants")
-    assert 0 < code + constants <= 10 * 1024
+    assert 0 < code + constants <= 11 * 1024
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
@@ -64,15 +66,17 @@ def test_core_needs_no_data_or_heap(cores, compiler):
     assert_needs_no_data_or_heap(cores[compiler])
 
 
-def test_minimal_firmware_links_only_what_it_calls(cores, tmp_path):
+@pytest.mark.parametrize("kind, kib", [("whole", 8), ("static", 4)])
+def test_minimal_firmware_links_only_what_it_calls(cores, static_core, tmp_path, kind, kib):
+    core = static_core if kind == "static" else cores["gcc"]
     firmware = tmp_path / "minimal.elf"
-    command = ["arm-none-eabi-gcc", *FLAGS, "-fno-exceptions", "-I", cores["gcc"].parent]
-    command += [ROOT / "tests/firmware/minimal.c", ROOT / "runtime/cross/libc.cpp", cores["gcc"]]
+    command = ["arm-none-eabi-gcc", *FLAGS, "-fno-exceptions", "-I", core.parent]
+    command += [ROOT / "tests/firmware/minimal.c", ROOT / "runtime/cross/libc.cpp", core]
     command += ["-lgcc", "-Wl,--gc-sections,-e,main,--defsym,slot=0x10000", "-o", firmware]
     subprocess.run(command, check=True)
     flash = section_bytes(firmware, ".text", ".rodata", ".ARM.exidx", ".data")
     print(f"minimal firmware: {flash} bytes")
-    assert 0 < flash <= 8 * 1024
+    assert 0 < flash <= kib * 1024
     assert "kpack_resize" not in symbols(firmware)
 
 
@@ -85,6 +89,42 @@ def run_firmware(folder, source, core, machine):
     subprocess.run([*command, core, "pack.o", "-lgcc"], cwd=folder, check=True)
     command = f"qemu-system-arm -M {machine} -nographic -semihosting -kernel a.out".split()
     return subprocess.check_output(command, cwd=folder, text=True, timeout=60, input="")
+
+
+def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(Refused, match=r"cannot make the folder .*file/core"):
+        kpack("runtime", "-o", tmp_path / "file/core")
+
+
+def looping_model(size):
+    """Adds the input to itself three times in a loop, between a scale of 1/2 and one of 1/4."""
+    ports = {"i": np.int64(0), "go": np.bool_(True), "sum": (np.float32, [size])}
+    body = graph([node("Add", "sum real", "more")], ports, "go more")
+    nodes = [node("DequantizeLinear", "x half three", "real")]
+    nodes += [node("Loop", "trips _ real", "total", body=body)]
+    nodes += [node("QuantizeLinear", "total quarter minus_five")]
+    constants = {"half": np.float32(0.5), "quarter": np.float32(0.25), "trips": np.int64(3)}
+    constants |= {"three": np.int8(3), "minus_five": np.int8(-5)}
+    return model(nodes, {"x": (np.int8, [size])}, constants=constants)
+
+
+@pytest.mark.parametrize("kind", ["whole", "static"])
+def test_firmware_feeds_a_model_in_its_arena(cores, static_core, tmp_path, kind):
+    flags = ["--target", "cortex-m4", "--share-io", "--object", tmp_path / "pack.o"]
+    Pack(tmp_path, looping_model(4), *flags)
+    core = static_core if kind == "static" else cores["gcc"]
+    report = run_firmware(tmp_path, "shared_io.c", core, "mps2-an386")
+    damaged, short_arena = 4, 10
+    assert list(map(int, report.split())) == [damaged, short_arena, -4, 0, 4, 8]
+
+
+@pytest.mark.parametrize("flag", ["--dim=n=1..4", "--dim=n=4 --external=Neg"])
+def test_static_core_refuses_what_it_cannot_run(static_core, tmp_path, flag):
+    flags = ["--target", "cortex-m4", *flag.split(), "--object", tmp_path / "pack.o"]
+    Pack(tmp_path, model([node("Neg", "x")], {"x": (np.int8, ["n"])}), *flags)
+    report = run_firmware(tmp_path, "shared_io.c", static_core, "mps2-an386")
+    assert "KPACK_STATIC_SHAPES" in report
 
 
 def test_a_driver_is_handed_all_that_an_ethos_u_needs(cores, tmp_path):

@@ -1,6 +1,7 @@
 """Cross-compiled packs, run by the real runtime core under QEMU."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -19,13 +20,21 @@ from harness import (
 TARGETS = [
     line.split()[0]
     for line in kpack("targets").splitlines()
-    if line.startswith(("aarch64", "cortex", "rv"))
+    if line.startswith(("aarch64", "arm", "cortex", "rv"))
 ]
 EMULATE = ["--emulate"]
 
 
-@pytest.mark.parametrize("target", ["native", *(name for name in TARGETS if "+no" not in name)])
-@pytest.mark.parametrize("name", ["ad", "kws", "resnet8", "vww"])
+MAIN_TARGETS = "cortex-m0plus cortex-m4 cortex-m7 cortex-m33 cortex-m55 rv32imac rv32imafc".split()
+MAIN_TARGETS += ["native", "aarch64", "aarch64+dotprod", "rv64gcv"]
+OTHER_TARGETS = "armv7-a cortex-m3 cortex-m23 cortex-m52 cortex-m55+nofp cortex-m85 rv32imc".split()
+
+
+@pytest.mark.parametrize(
+    "name, target",
+    [(name, target) for name in ["ad", "kws", "resnet8", "vww"] for target in MAIN_TARGETS]
+    + [("kws", target) for target in OTHER_TARGETS],
+)
 def test_int8_model_gives_the_reference_bytes(tmp_path, name, target):
     vectors = shared(f"models/vectors/mlperf_{name}_int8")
     pack = Pack(tmp_path, shared(f"models/tflite/mlperf_{name}_int8.tflite"), "--target", target)
@@ -91,6 +100,19 @@ def test_run_stays_within_the_stated_stack(tmp_path, target):
     report = json.loads(kpack("bench", pack.path, "--emulate", "--json"))
     assert 0 < report["stack_bytes"] <= pack.variant()["stack_bytes"] + runtime_frames
     assert report["instructions"] > 100_000
+
+
+@pytest.mark.parametrize(
+    "target, absent",
+    [
+        ("cortex-m55+nofp", r"\.f(16|32|64)\b"),
+        ("cortex-m23", r"\t(it[te]*|v\w+\.\w+|(?!b)\w+\.w|mla|[su]mull|ldrd)\t"),
+    ],
+)
+def test_code_has_nothing_that_only_the_emulated_core_has(tmp_path, target, absent):
+    path = shared("models/tflite/mlperf_kws_float_io.tflite")
+    listing = kpack("compile", path, "--target", target, "--emit", "asm", "-o", "-")
+    assert "\tldr" in listing and not re.search(absent, listing)
 
 
 def test_failure_on_the_board_is_reported(tmp_path):

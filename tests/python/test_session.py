@@ -237,3 +237,16 @@ def test_names_need_not_be_utf8(tmp_path):
     np.testing.assert_array_equal(session.run({"x\udcff": A})["é"], -A)
     with pytest.raises(kpack.ArgumentError, match=r"x\\xff"):
         session.run({"x\udcff": A[0]})
+
+
+def test_quantised_edges_have_scales_and_may_share_the_arena(tmp_path):
+    x = sample(2, 3, dtype=np.int8)
+    nodes = [node("DequantizeLinear", "x s z", "real"), node("QuantizeLinear", "real each")]
+    constants = {"s": np.float32(0.5), "z": np.int8(-7), "each": np.float32([1, 2, 0.25])}
+    source = model(nodes, {"x": x}, "y real", constants)
+    session = session_of(tmp_path, source, share_io=True)
+    edges = [(t.scale, t.zero_point, t.quantized_axis) for t in session.inputs + session.outputs]
+    assert edges == [(0.5, -7, None), ((1, 2, 0.25), (0, 0, 0), 1), (None, None, None)]
+    given = x.copy()
+    assert_close(list(session.run({"x": given}).values()), onnx_runtime(source, x))
+    np.testing.assert_array_equal(given, x)

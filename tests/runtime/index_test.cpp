@@ -80,6 +80,8 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                   T::VT_TILING, T::VT_TILED_AT_RUN_TIME, T::VT_PARAMETERS, T::VT_FILE_NAME,
                   T::VT_METADATA, T::VT_TAKES_OVERFLOW_STATUS, T::VT_SCALARS},
                  core::TbeField::scalars));
+  CHECK(in_order({Quantization::VT_SCALES, Quantization::VT_ZERO_POINTS, Quantization::VT_AXIS},
+                 core::QuantizationField::axis));
   CHECK(in_order({Symbol::VT_NAME, Symbol::VT_LOW, Symbol::VT_HIGH}, core::SymbolField::high));
   CHECK(in_order({Guard::VT_MESSAGE, Guard::VT_FIRST, Guard::VT_SECOND}, core::GuardField::second));
   CHECK(in_order({Kernel::VT_NAME, Kernel::VT_CODE_OFFSET, Kernel::VT_BLOCK_DIM,

@@ -49,6 +49,17 @@ def test_pack_with_metadata_runs(run_pack, tmp_path, streams):
     assert_close([np.float32(printed)], [np.tanh(x @ w).ravel()], atol=1e-4)
 
 
+@pytest.mark.parametrize("flags", [[], ["--share-io"]])
+def test_pack_with_scales_runs_and_copies_what_it_would_share(run_pack, tmp_path, flags):
+    x = np.float32(np.arange(8) / 4)
+    nodes = [node("QuantizeLinear", "x s", "q"), node("DequantizeLinear", "q s", "t")]
+    source = model([*nodes, node("Neg", "t")], {"x": x}, "y q", {"s": np.float32(0.125)})
+    pack = Pack(tmp_path, source, *flags)
+    assert pack.inspect()["entries"][0]["outputs"][1]["scale"] == 0.125
+    printed = subprocess.check_output([run_pack, pack.path], text=True).split()
+    assert_close([np.float32(printed[1:9])], [-x])
+
+
 def test_tbe_kernel_is_refused_only_if_it_has_new_arguments(release, tmp_path):
     program = linked(release, "select_ascend", ROOT / "tests/schema/select_ascend.c")
     x = sample(4)
