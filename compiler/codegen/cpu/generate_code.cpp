@@ -2,6 +2,7 @@
 
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -102,7 +103,21 @@ struct ScalableSlots : llvm::DiagnosticHandler {
   uint32_t& total;
 };
 
-void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
+/// Helium with no FPU has no arithmetic on float vectors, and LLVM cannot split all of it by
+/// itself.
+bool needs_scalars(const llvm::Module& module, const Target& target) {
+  if (target.architecture != KPACK_ARM_M || (target.features & KPACK_FEATURE_ARM_FP) != 0)
+    return false;
+  for (const llvm::Function& function : module) {
+    for (const llvm::Instruction& instruction : llvm::instructions(function)) {
+      const llvm::Type* type = instruction.getType();
+      if (type->isVectorTy() && type->isFPOrFPVectorTy()) return true;
+    }
+  }
+  return false;
+}
+
+void optimise(llvm::Module& module, llvm::TargetMachine& machine, const char* pipeline) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
@@ -114,7 +129,7 @@ void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, components, modules);
   llvm::ModulePassManager manager;
-  llvm::cantFail(builder.parsePassPipeline(manager, passes));
+  llvm::cantFail(builder.parsePassPipeline(manager, pipeline));
   manager.run(module, modules);
 }
 
@@ -135,7 +150,8 @@ Code generate_code(const Kernel& kernel, const Target& target, const std::string
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error(text.str().str());
-  optimise(module, *machine);
+  optimise(module, *machine, passes);
+  if (needs_scalars(module, target)) optimise(module, *machine, "function(scalarizer,dce)");
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
     // Each value that it hides takes a register of its own, and an instruction to set that.

@@ -27,6 +27,19 @@ std::optional<Array> values_of(const Expr& x) {
   return all->is_constant ? std::optional(evaluate(all)) : std::nullopt;
 }
 
+/// Reads scales, zero points and biases where they are stored, not where they are spread out.
+Expr without_broadcasts(const Expr& x) {
+  return Rewriter([](const Expr& part) {
+    const Compute* compute = part.is(Op::load) ? tensor_of(part).as<Compute>() : nullptr;
+    if (compute == nullptr || part->tensor->reads_input ||
+        part->dims.size() != compute->axes.size())
+      return part;
+    const Expr& body = compute->body.is(Op::cast) ? compute->body[0] : compute->body;
+    const bool is_view = body.is(Op::literal) || body.is(Op::load);
+    return is_view ? without_broadcasts(element_of(*compute, part->dims)) : part;
+  })(x);
+}
+
 /// Whether it is an integer, or one times a fixed scale, and so never a NaN or an infinity.
 bool is_finite(const Expr& x) {
   if (is_integer(x.dtype()) || x.is_value(0)) return true;
@@ -91,7 +104,7 @@ class UniformChannels {
       const auto value = known->second.values.find(channel);
       return value != known->second.values.end() ? value->second : part;
     });
-    const Expr folded = rewrite.replace(var, channel)(x);
+    const Expr folded = without_broadcasts(rewrite.replace(var, channel)(x));
     const auto value = folded->vars.empty() ? values_of(folded) : std::nullopt;
     return value ? std::optional(Expr(folded.dtype(), value->at(0))) : std::nullopt;
   }

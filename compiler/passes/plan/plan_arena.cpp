@@ -93,10 +93,11 @@ std::vector<Tenant> find_lifetimes(const Plan& plan, schema::Space space) {
   return tenants;
 }
 
-/// Largest first, each into the lowest gap between the rivals that already have a place.
-void place(std::vector<Tenant*>& order) {
-  std::ranges::stable_sort(order, {},
-                           [](const Tenant* t) { return std::pair(t->epoch, -t->planned_bytes); });
+int64_t planned_end(const Tenant* tenant) { return tenant->planned_offset + tenant->planned_bytes; }
+
+/// In order, each into the lowest gap between the rivals that already have a place.
+void place(const std::vector<Tenant*>& order) {
+  for (Tenant* tenant : order) tenant->planned_offset = -1;
   for (Tenant* tenant : order) {
     std::ranges::stable_sort(tenant->rivals, {}, &Tenant::planned_offset);
     int64_t offset = 0;
@@ -111,6 +112,24 @@ void place(std::vector<Tenant*>& order) {
     }
     tenant->planned_offset = offset;
   }
+}
+
+/// Largest first can leave a tenant with no gap that fits. So this lets whichever ends highest
+/// choose first, until the arena is as small as `least`, and keeps the best of those tries.
+void tighten(std::vector<Tenant*> order, int64_t least) {
+  constexpr int most_tries = 32;  // Each places every tenant again.
+  std::vector<Tenant*> best = order;
+  int64_t best_bytes = INT64_MAX;
+  for (int i = 0; i < most_tries && best_bytes > least; ++i) {
+    place(order);
+    const auto highest = std::ranges::max_element(order, {}, planned_end);
+    if (planned_end(*highest) < best_bytes) {
+      best_bytes = planned_end(*highest);
+      best = order;
+    }
+    std::rotate(order.begin(), highest, highest + 1);
+  }
+  place(best);
 }
 
 }  // namespace
@@ -151,7 +170,14 @@ Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program) {
     }
   }
 
-  place(order);
+  std::ranges::stable_sort(order, {},
+                           [](const Tenant* t) { return std::pair(t->epoch, -t->planned_bytes); });
+  // A plan that shares its inputs and outputs has one epoch, and a user who counts every byte.
+  if (plan.shared.empty() || order.empty()) {
+    place(order);
+  } else {
+    tighten(order, most_alive);
+  }
   std::ranges::stable_sort(order, {}, &Tenant::planned_offset);
   const auto end_of = [&](const Tenant* t) {
     return program.combine(Opcode::add, arena.offsets[t->buffer], t->bytes);
