@@ -38,7 +38,7 @@ def test_header_states_what_is_enough_for_every_target(tmp_path):
 
     Pack(tmp_path, source, *flags)
     missing = stated.keys() - macros(tmp_path / "h.h").keys()
-    assert missing == {"TEST_ARENA_BYTES", "TEST_INPUT_0_BYTES", "TEST_OUTPUT_0_BYTES"}
+    assert missing == {f"TEST_{name}_BYTES" for name in ("ARENA", "RAM", "INPUT_0", "OUTPUT_0")}
 
 
 def test_stated_context_is_enough_on_a_32_bit_target(tmp_path):
