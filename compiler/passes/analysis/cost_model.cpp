@@ -38,8 +38,9 @@ Cost cost_of(const Nest& nest, const Workload& work, const Var& lane, int64_t un
 }
 
 int64_t products_per_cycle(int element_bytes, bool are_dots, const Target& target) {
+  const bool uses_dots = are_dots && !target.dot.depths.empty();
   return target.lanes(element_bytes) *
-         (are_dots ? target.dot.depths[0] * target.dot.per_cycle : target.multiply_adds_per_cycle);
+         (uses_dots ? target.dot.depths[0] * target.dot.per_cycle : target.multiply_adds_per_cycle);
 }
 
 double step_cycles(int64_t rows, int64_t vectors, double panel_bytes, const Target& target) {
