@@ -7,10 +7,12 @@ import pytest
 from harness import Pack, Refused, kpack, model, node, runnable_targets
 
 VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.0, 0.25]
+# Their floats take the same instructions as a Cortex-M55's, an M4's with no FPU, or RV32IMAC's.
+ALIKE = ("cortex-m52", "cortex-m85", "cortex-m3 ", "rv32imc")
 EMULATED = [
     line.split()[0]
     for line in kpack("targets").splitlines()
-    if not line.startswith(("native", "x86-64", "ascend"))
+    if not line.startswith(("native", "x86-64", "ascend", *ALIKE))
 ]
 erf = np.vectorize(math.erf)
 

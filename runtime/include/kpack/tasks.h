@@ -92,7 +92,7 @@ kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint3
 
 /* Leaves a phase whose tasks have all finished. KPACK_MORE means that another has begun.
  * Fails with INVALID_ARGUMENT if no run has begun, or BAD_SHAPE if a dim that the phase computed
- * fails a check. The run is then over. After KPACK_NEEDS_MEMORY it is not: bind larger buffers, as
+ * fails a check. The run is then over. After NEEDS_MEMORY it is not: bind larger buffers, as
  * for kpack_resume, and call this again. */
 kpack_status kpack_advance(kpack_context* context, kpack_error* error);
 
