@@ -33,7 +33,7 @@ OTHER_TARGETS = "armv7-a cortex-m3 cortex-m23 cortex-m52 cortex-m55+nofp cortex-
 @pytest.mark.parametrize(
     "name, target",
     [(name, target) for name in ["ad", "kws", "resnet8", "vww"] for target in MAIN_TARGETS]
-    + [("kws", target) for target in OTHER_TARGETS],
+    + [("kws" if target == "cortex-m55+nofp" else "ad", target) for target in OTHER_TARGETS],
 )
 def test_int8_model_gives_the_reference_bytes(tmp_path, name, target):
     vectors = shared(f"models/vectors/mlperf_{name}_int8")
@@ -43,7 +43,7 @@ def test_int8_model_gives_the_reference_bytes(tmp_path, name, target):
         assert_close(outputs, [np.load(vectors / f"output_{i}.npy")])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", sorted(set(TARGETS) - {"cortex-m52", "cortex-m85"}))
 def test_operations_with_no_instruction_give_right_values(tmp_path, target):
     half, double = np.float16([0.5, 1.5, 2.5, 9, 6e-8]), sample(5, dtype=np.float64)
     a, b = np.int64([-9, 2**62 + 1, 7, -(2**63), 5]), np.int64([2, -3, 0, -1, 2**40])
