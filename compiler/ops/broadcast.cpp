@@ -20,12 +20,20 @@ std::pair<Dim, Dim> extremes_of(const Dim& dim) {
   return is_common ? std::pair(atom->left, atom->right) : std::pair(dim, dim);
 }
 
+/// Whether `part` is 0 only if `whole` is, as is true of a slice `[:512]`.
+bool is_zero_only_with(const Dim& part, const Dim& whole) {
+  if (part == whole || proves(part - 1)) return true;
+  const Atom* atom = part.as_atom();
+  return atom != nullptr && atom->kind == Atom::Kind::minimum &&
+         is_zero_only_with(atom->left, whole) && is_zero_only_with(atom->right, whole);
+}
+
 /// The greater of two dims, or 0 if either is. It remembers its parts, so that meeting one of them
 /// again changes nothing.
 Dim common_extent(const Dim& a, const Dim& b) {
   const Dim least = min(extremes_of(a).first, extremes_of(b).first);
   const Dim most = max(extremes_of(a).second, extremes_of(b).second);
-  if (proves(least - 1)) return most;
+  if (is_zero_only_with(least, most)) return most;
   return Scope::current().derived_dim(unless_empty(least, most), least, most);
 }
 

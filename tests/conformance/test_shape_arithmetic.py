@@ -155,3 +155,13 @@ def test_float_arithmetic_on_a_size_that_a_value_decides(tmp_path):
         y = ConstantOfShape <value = float[1] {0.4}> (length)
     }""")
     check(tmp_path, source, *[[sample(20), np.int64([start])] for start in (0, 10, 19, 20)])
+
+
+def test_slice_of_a_dim_that_may_be_zero_keeps_that_dim(tmp_path):
+    """The dim of the sum is then `n` itself, so the ops after it fuse as they would for n >= 1."""
+    source = parsed("""g (float[n,64] x) => (float[?,64] y)
+        <int64[1] start = {0}, int64[1] end = {512}> {
+        head = Slice (x, start, end) sum = Add (head, x) y = Softmax (sum)
+    }""")
+    pack = check(tmp_path, source, *[[sample(n, 64)] for n in (0, 1, 70)])
+    assert len(pack.variant()["kernels"]) == 1

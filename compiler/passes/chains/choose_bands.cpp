@@ -194,8 +194,10 @@ double BandChooser::most_rows(const Chain& chain) {
   // Apart, products can share out their weights, however few the rows turn out to be.
   const bool counts_on_least = has_weights(chain);
   double rows = 1;
-  for (const Cut& cut : chain.stages.back().cuts)
-    rows *= counts_on_least ? cut.axis.extent().range().low : likely(cut.axis.extent());
+  for (const Cut& cut : chain.stages.back().cuts) {
+    const Dim& extent = cut.axis.extent();
+    rows *= counts_on_least ? std::max<int64_t>(extent.range().low, 1) : likely(extent);
+  }
   return std::floor(std::min({max_scratch_bytes / scratch_of(chain),
                               likely(last_cut(chain).extent()), rows / bands_wanted(chain)}));
 }
