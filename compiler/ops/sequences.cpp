@@ -189,11 +189,22 @@ PaddedStack pieces_of(const Tensor& x, int64_t axis, const Dim& count, const Dim
 Tensor split_by_list(const Call& op, int64_t axis) {
   const Tensor& x = op[0];
   const Tensor& lengths = op.ranked(1, 1);
+  const char* uneven_split = "the sum of the parts and the dim that is split must be equal";
   if (lengths.size().is_constant() && lengths.size().constant() <= max_listed_items) {
     Shape dims;
     for (const Expr& length : op.values(1))
       dims.push_back(as_dim(length, 0, x.dim(axis), "a length"));
     return sequence_of(split(x, axis, dims));
+  }
+  // PyTorch's `repeat_interleave` splits by a list of ones, and relies on the pieces' shape.
+  if (const auto* filled = lengths.as<Compute>(); filled && filled->body.is(Op::literal)) {
+    const Dim each = as_dim(filled->body, 0, std::nullopt, "a length");
+    require(each, "a length must be at least 0", each, 0);
+    require_equal(each * lengths.dim(0), x.dim(axis), uneven_split);
+    return pieces_of(
+               x, axis, lengths.dim(0), each, true, [&](const Dim& i) { return Expr(i * each); },
+               [&](const Dim&) { return Expr(each); })
+        .sequence();
   }
   const auto length = [&](const Dim& i) { return cast(DType::int64, lengths(i)); };
   const auto over_all = [&](Op combiner) {
@@ -201,7 +212,7 @@ Tensor split_by_list(const Call& op, int64_t axis) {
   };
   require_equal(as_dim(select(over_all(Op::minimum) < 0, -1, over_all(Op::add)), 0, x.dim(axis),
                        "the sum of the lengths"),
-                x.dim(axis), "the sum of the parts and the dim that is split must be equal");
+                x.dim(axis), uneven_split);
   const Tensor starts = compute(DType::int64, lengths.shape(), [&](const Index& i) {
     return sum_over(lengths.shape(),
                     [&](const Index& k) { return select(k[0] < i[0], length(k[0]), 0); });

@@ -210,6 +210,25 @@ def test_split_by_lengths_that_a_run_decides(tmp_path):
         pack.run(sample(9), I64([4, 4]), I64(0))
 
 
+def test_pieces_of_one_length_have_a_known_shape(tmp_path):
+    """This is `repeat_interleave`, as PyTorch's older exporter writes it."""
+    source = graph(
+        "(float[n,3] x, int64[n] repeats) => (float[?,3] y)",
+        """shape = Shape (repeats) count = Gather (shape, zero)
+        ones = ConstantOfShape <value = int64[1] {1}> (shape)
+        rows = SplitToSequence (x, ones) counts = SplitToSequence (repeats, ones)
+        none = SequenceEmpty () width = Shape <start = 1> (x)
+        all = Loop (count, yes, none) <body = b (int64 i, bool c, seq(float[?,3]) old)
+            => (bool again, seq(float[?,3]) new) {
+            row = SequenceAt (rows, i) times = SequenceAt (counts, i)
+            wanted = Concat <axis = 0> (times, width) copies = Expand (row, wanted)
+            new = SequenceInsert (old, copies) again = Identity (c)
+        }>
+        y = ConcatFromSequence <axis = 0> (all)""",
+    )
+    check(tmp_path, source, [sample(4, 3), I64([2, 0, 5, 1])], [sample(1, 3), I64([3])])
+
+
 def test_sequence_is_no_tensor(tmp_path):
     with pytest.raises(Refused, match=r"Relu.*no kernel takes \(sequence\)"):
         Pack(
