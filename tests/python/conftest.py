@@ -24,6 +24,8 @@ def script(tmp_path):
 
     def run(text, *arguments):
         prelude = "import os, signal, sys, threading, time\nimport kpack, numpy as np\n"
+        # A shell's background jobs ignore Ctrl-C, and their children inherit that.
+        prelude += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         done = subprocess.run(
             [sys.executable, "-c", prelude + textwrap.dedent(text), *arguments],
             env=os.environ | {"PYTHONPATH": str(BUILD / "python")},
