@@ -11,6 +11,7 @@ compiler_sources += files(
   'chains/choose_bands.cpp',
   'chains/find_chains.cpp',
   'chains/in_place.cpp',
+  'chains/one_row.cpp',
   'chains/print_schedules.cpp',
   'chains/schedule_kernels.cpp',
   'graph/channel_groups.cpp',

@@ -177,3 +177,22 @@ def test_light_loop_is_one_launch(tmp_path):
 def test_long_attention_never_stores_its_scores(tmp_path):
     variant = check(tmp_path, attention(1500), TARGETS[0], attention_inputs(1500))
     assert variant["arena_bytes"] < 1500 * 1500 * 4
+
+
+@pytest.mark.parametrize("batch", [1, "b"])
+def test_one_row_has_a_version_of_its_own_that_shares_the_weights(tmp_path, batch):
+    nodes = [
+        node("MatMul", "x w", "hidden"),
+        node("Transpose", "keys", "turned"),
+        node("MatMul", "hidden turned"),
+    ]
+    inputs = {"x": (np.float32, [batch, "n", 300]), "keys": (np.float32, [70, 520])}
+    source = model(nodes, inputs, constants={"w": sample(300, 520)})
+    shapes = [(1, 1), (1, 2), (1, 29)] + ([(3, 1), (1, 0)] if batch == "b" else [])
+    input_sets = [[sample(*shape, 300), sample(70, 520)] for shape in shapes]
+    check(tmp_path, source, TARGETS[0], *input_sets, flags=["--dim", "n=0..64"])
+    assert (tmp_path / "test.kpack").stat().st_size < 1.2 * 300 * 520 * 4
+    listing = tmp_path / "schedule.txt"
+    kpack("compile", tmp_path / "model.onnx", "--emit", "schedule", "-o", listing)
+    # Two for each product, and one for the copy of the keys, which a single row does not need.
+    assert listing.read_text().count("version for when") == 5

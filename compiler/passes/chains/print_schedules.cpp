@@ -34,6 +34,21 @@ std::string describe(const ScheduledNest& piece) {
   return text;
 }
 
+std::string describe(const Version& version, size_t stages) {
+  std::string text = fmt::format("    {} operations in about {} cycles\n",
+                                 estimate(version.cost.operations), estimate(version.cost.cycles));
+  if (version.condition != 1)
+    text = fmt::format("    version for when {} is 1:\n{}", to_string(version.condition), text);
+  for (const BandRun& run : version.runs) {
+    if (version.has_bands) {
+      text += fmt::format("    chain of {} stages, for {} of its {} bands:\n", stages,
+                          to_string(volume(run.counts)), to_string(volume(version.band_counts)));
+    }
+    for (const ScheduledNest& piece : run.nests) text += describe(piece);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_string(const Chains& chains) {
@@ -54,18 +69,9 @@ std::string to_string(const Chains& chains) {
 std::string to_string(const Schedules& schedules) {
   std::string text;
   for (const ScheduledKernel& kernel : schedules.kernels) {
-    const Cost cost = kernel.cost();
-    text += fmt::format("  kernel {}\n    {} operations in about {} cycles\n",
-                        on_one_line(kernel.origin().text), estimate(cost.operations),
-                        estimate(cost.cycles));
-    for (const BandRun& run : kernel.runs) {
-      if (kernel.chain.stages.size() > 1) {
-        text += fmt::format("    chain of {} stages, for {} of its {} bands:\n",
-                            kernel.chain.stages.size(), to_string(volume(run.counts)),
-                            to_string(volume(kernel.band_counts)));
-      }
-      for (const ScheduledNest& piece : run.nests) text += describe(piece);
-    }
+    text += fmt::format("  kernel {}\n", on_one_line(kernel.origin().text));
+    for (const Version& version : kernel.versions)
+      text += describe(version, kernel.chain.stages.size());
   }
   return text;
 }

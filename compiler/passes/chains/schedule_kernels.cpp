@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/chains/one_row.h"
 
 namespace kpack {
 namespace {
@@ -56,24 +57,22 @@ void add_stages(BandRun& run, const Shape& steps, const Chain& chain, const Plac
   }
 }
 
-ScheduledKernel schedule_chain(const Chain& chain, const Target& target) {
-  ScheduledKernel kernel{chain, {}, {}, {}};
-  for (const Tensor& result : chain.stored())
-    kernel.outputs.push_back(
-        make_tensor(result.dtype(), result.shape(), Output{}, {}, result->origin));
+Version general_version(const Chain& chain, const std::vector<Tensor>& outputs,
+                        const Target& target) {
+  Version version;
   if (chain.stages.size() == 1) {
-    kernel.runs = {
-        {{}, {}, schedule_nests(nest_of(chain.stages[0].tensor), kernel.outputs[0], target)}};
-    return kernel;
+    version.runs = {{{}, {}, schedule_nests(nest_of(chain.stages[0].tensor), outputs[0], target)}};
+    return version;
   }
-  const Places places = allocate(chain, kernel.outputs);
+  version.has_bands = true;
+  const Places places = allocate(chain, outputs);
   const std::vector<Cut>& cuts = chain.stages.back().cuts;
   for (size_t i = 0; i < cuts.size(); ++i)
-    kernel.band_counts.push_back(ceil_divide(cuts[i].axis.extent(), chain.steps[i]));
+    version.band_counts.push_back(ceil_divide(cuts[i].axis.extent(), chain.steps[i]));
 
   const std::function<void(BandRun, const Shape&)> add = [&](BandRun run, const Shape& steps) {
     if (steps.size() == cuts.size())
-      return add_stages(kernel.runs.emplace_back(std::move(run)), steps, chain, places, target);
+      return add_stages(version.runs.emplace_back(std::move(run)), steps, chain, places, target);
     const int64_t step = chain.steps[steps.size()];
     const Dim whole = cuts[steps.size()].axis.extent() / step;
     const Dim left = cuts[steps.size()].axis.extent() % step;
@@ -81,7 +80,45 @@ ScheduledKernel schedule_chain(const Chain& chain, const Target& target) {
     if (left != 0) add({join(run.first, whole), join(run.counts, 1), {}}, join(steps, left));
   };
   add({}, {});
+  return version;
+}
+
+ScheduledKernel schedule_chain(const Chain& chain, const Target& target) {
+  ScheduledKernel kernel{chain, {}, {}};
+  for (const Tensor& result : chain.stored())
+    kernel.outputs.push_back(
+        make_tensor(result.dtype(), result.shape(), Output{}, {}, result->origin));
+  Version& general = kernel.versions.emplace_back(general_version(chain, kernel.outputs, target));
+  general.add_up_cost();
+  if (std::optional<Version> one_row = version_for_one_row(general, target)) {
+    general.condition = 1 - one_row->condition;
+    kernel.versions.push_back(*std::move(one_row));
+  }
   return kernel;
+}
+
+/// What a kernel reads at run time, each with the condition on which it has to be made. That is 1
+/// for all but a copy that was made for one version.
+std::vector<std::pair<Tensor, Dim>> operands_of(const ScheduledKernel& kernel) {
+  std::vector<std::pair<Tensor, Dim>> operands;
+  for (const Version& version : kernel.versions) {
+    for (const BandRun& run : version.runs) {
+      for (const ScheduledNest& piece : run.nests) {
+        const std::vector<Tensor> originals = tensors_read(piece.plain_value);
+        for (const Tensor& operand : tensors_read(piece.nest.value)) {
+          if (operand->is_constant) continue;
+          const Dim condition = std::ranges::count(originals, operand) > 0 ? 1 : version.condition;
+          const auto known = std::ranges::find(operands, operand, &std::pair<Tensor, Dim>::first);
+          if (known == operands.end()) {
+            operands.emplace_back(operand, condition);
+          } else if (known->second != condition) {
+            known->second = 1;
+          }
+        }
+      }
+    }
+  }
+  return operands;
 }
 
 }  // namespace
@@ -93,17 +130,6 @@ Origin ScheduledKernel::origin() const {
       text += (text.empty() ? "" : ", then ") + stage.tensor->origin.text;
   }
   return {chain.stages.back().tensor->origin.op, text};
-}
-
-Cost ScheduledKernel::cost() const {
-  Cost total;
-  for (const BandRun& run : runs) {
-    for (const ScheduledNest& nest : run.nests) {
-      total.operations = total.operations + nest.cost.operations * volume(run.counts);
-      total.cycles = total.cycles + nest.cost.cycles * volume(run.counts);
-    }
-  }
-  return total;
 }
 
 Schedules schedule_kernels(const Graph& graph, const Chains& chains, const Target& target) {
@@ -118,12 +144,11 @@ Schedules schedule_kernels(const Graph& graph, const Chains& chains, const Targe
     }
     ScheduledKernel kernel = schedule_chain(
         chains.contains(tensor) ? chains.at(tensor) : Chain{{{tensor, {}, tensor}}}, target);
-    for (const BandRun& run : kernel.runs) {
-      for (const ScheduledNest& piece : run.nests) {
-        for (const Tensor& operand : tensors_read(piece.nest.value)) {
-          if (!operand->is_constant) need(operand);
-        }
-      }
+    for (const auto& [operand, condition] : operands_of(kernel)) {
+      need(operand);
+      if (condition == 1 || !schedules.by_result.contains(operand)) continue;
+      for (Version& version : schedules.kernels[schedules.by_result.at(operand)].versions)
+        version.condition = min(version.condition, condition);
     }
     for (const Tensor& result : kernel.chain.stored())
       schedules.by_result[result] = schedules.kernels.size();

@@ -1,26 +1,17 @@
 #pragma once
 
 #include "compiler/passes/chains/find_chains.h"
-#include "compiler/passes/schedule/choose_schedule.h"
+#include "compiler/passes/chains/version.h"
 
 namespace kpack {
 
-/// Bands of one size, side by side along each cut. `Nest::outer` says which of them it is.
-struct BandRun {
-  Index first;
-  Shape counts;
-  std::vector<ScheduledNest> nests;  ///< They write to scratch memory, or to the kernel's outputs.
-};
-
-/// A chain with all its choices made. A lone Compute is a chain of one stage and one band.
+/// A chain with all its choices made. A lone Compute is a chain of one stage.
 struct ScheduledKernel {
   Chain chain;
-  std::vector<Tensor> outputs;  ///< They stand for `chain.stored()`.
-  Shape band_counts;            ///< Along each cut.
-  std::vector<BandRun> runs;    ///< The whole bands, and the shorter ones that may follow them.
+  std::vector<Tensor> outputs;    ///< They stand for `chain.stored()`.
+  std::vector<Version> versions;  ///< The most general first. None runs if none is needed.
 
   Origin origin() const;
-  Cost cost() const;
 };
 
 struct Schedules {

@@ -1,6 +1,7 @@
 #include "compiler/passes/loops/form_kernels.h"
 
 #include <algorithm>
+#include <span>
 
 #include "compiler/ir/kernel.h"
 #include "compiler/ir/rewrite.h"
@@ -12,70 +13,99 @@
 namespace kpack {
 namespace {
 
-/// A loop whose variable is known only to be below `units`, which keeps its body's indices plain.
-Stmts over_units(const Dim& units, const Dim& begin, const Dim& end,
-                 const std::function<Stmts(const Dim&)>& body) {
+Stmts loop_over(const Var& var, const Dim& begin, const Dim& end, Stmts body) {
   Stmt loop;
   loop.kind = Stmt::Kind::loop;
-  loop.var = Var::index(units);
+  loop.var = var;
   loop.begin = begin;
   loop.end = end;
-  loop.body = body(loop.var);
+  loop.body = std::move(body);
   return {std::move(loop)};
 }
 
-/// Adds units of work, of which each block takes its share. `trip` counts the passes of a loop
-/// around the kernel, or is 0.
-void add_units(Kernel& kernel, const Dim& units, const Dim& trip,
-               const std::function<Stmts(const Dim&)>& body) {
-  if (units == 1) return append(kernel.body, branch(kernel.block_index < Dim(1), body(0)));
-  const Dim begin = kernel.block_index * units / kernel.block_count;
-  const Dim end = (kernel.block_index + 1) * units / kernel.block_count;
-  append(kernel.body, over_units(units, begin, end, [&](const Dim& unit) {
-           if (trip == 0) return body(unit);
-           // Every other trip goes backwards, from the weights that are still in the cache.
-           const Dim turned = unit + trip % 2 * (begin + end - 1 - 2 * unit);
-           return over_units(units, turned, turned + 1, body);
-         }));
+/// A loop whose variable is known only to be below `units`, which keeps its body's indices plain.
+Stmts over_units(const Dim& units, const Dim& begin, const Dim& end,
+                 const std::function<Stmts(const Dim&)>& body) {
+  const Var unit = Var::index(units);
+  return loop_over(unit, begin, end, body(unit));
 }
 
-Stmts write_band(const ScheduledKernel& scheduled, const Dim& number, const Target& target) {
+/// Units of work, of which each block takes its share. `trip` counts the passes of a loop around
+/// the kernel, or is 0.
+Stmts share_out(const Kernel& kernel, const Dim& units, const Dim& trip,
+                const std::function<Stmts(const Dim&)>& body) {
+  if (units == 1) return branch(kernel.block_index < Dim(1), body(0));
+  const Dim begin = kernel.block_index * units / kernel.block_count;
+  const Dim end = (kernel.block_index + 1) * units / kernel.block_count;
+  return over_units(units, begin, end, [&](const Dim& unit) {
+    if (trip == 0) return body(unit);
+    // Every other trip goes backwards, from the weights that are still in the cache.
+    const Dim turned = unit + trip % 2 * (begin + end - 1 - 2 * unit);
+    return over_units(units, turned, turned + 1, body);
+  });
+}
+
+/// The nests from `first` to before `last`, in those of `loops` that start among them.
+Stmts write_nests(const BandRun& run, size_t first, size_t last, std::span<const BandLoop>& loops,
+                  const Index& band, const Target& target) {
   Stmts stmts;
-  for (const BandRun& run : scheduled.runs) {
-    Index band = unflatten(number, scheduled.band_counts);
-    for (size_t i = 0; i < band.size(); ++i) band[i] = band[i] - run.first[i];
-    Stmts stages;
-    for (const ScheduledNest& piece : run.nests) {
-      append(stages, loop(0, volume(piece.tiling.chunks()),
-                          [&](const Dim& unit) { return write_unit(piece, band, unit, target); }));
+  while (first < last) {
+    if (!loops.empty() && loops[0].first == first) {
+      const BandLoop& inner = loops[0];
+      loops = loops.subspan(1);
+      append(stmts, loop_over(inner.var, inner.begin, inner.end,
+                              write_nests(run, first, inner.last, loops, band, target)));
+      first = inner.last;
+      continue;
     }
-    append(stmts, branch(inside(band, run.counts), std::move(stages)));
+    const ScheduledNest& piece = run.nests[first++];
+    append(stmts, loop(0, volume(piece.tiling.chunks()),
+                       [&](const Dim& unit) { return write_unit(piece, band, unit, target); }));
   }
   return stmts;
 }
 
-/// Blocks share out the bands of a chain, or the units of each nest of a lone Compute.
+Stmts write_band(const Version& version, const Dim& number, const Target& target) {
+  Stmts stmts;
+  for (const BandRun& run : version.runs) {
+    Index band = unflatten(number, version.band_counts);
+    for (size_t i = 0; i < band.size(); ++i) band[i] = band[i] - run.first[i];
+    std::span<const BandLoop> loops = run.loops;
+    append(stmts, branch(inside(band, run.counts),
+                         write_nests(run, 0, run.nests.size(), loops, band, target)));
+  }
+  return stmts;
+}
+
+/// Blocks share out the bands of a chain, or the units of each nest of a lone Compute. It gives how
+/// many blocks are worth launching.
+Dim add_version(Kernel& kernel, const Version& version, const Dim& trip, const Target& target) {
+  Dim most_units;
+  const auto add = [&](const Dim& units, const std::function<Stmts(const Dim&)>& body) {
+    most_units = max(most_units, units);
+    append(kernel.body, branch(version.condition > 0, share_out(kernel, units, trip, body)));
+  };
+  if (version.has_bands) {
+    add(volume(version.band_counts),
+        [&](const Dim& band) { return write_band(version, band, target); });
+  } else {
+    for (const ScheduledNest& piece : version.runs[0].nests)
+      add(volume(piece.tiling.chunks()),
+          [&](const Dim& unit) { return write_unit(piece, {}, unit, target); });
+  }
+  const Dim blocks = blocks_for(version.cost.cycles, most_units);
+  return version.condition == 1 ? blocks : min(blocks, version.condition * blocks.range().high);
+}
+
 Kernel write_kernel(const ScheduledKernel& scheduled, const Dim& trip, const Target& target) {
   Kernel kernel;
   kernel.outputs = scheduled.outputs;
   kernel.block_count = Var(Atom::Kind::index, "", 1, INT32_MAX);
   kernel.block_index = Var::index(INT32_MAX);
-  Dim most_units;
-  if (scheduled.chain.stages.size() > 1) {
-    most_units = volume(scheduled.band_counts);
-    add_units(kernel, most_units, trip,
-              [&](const Dim& band) { return write_band(scheduled, band, target); });
-  } else {
-    for (const ScheduledNest& piece : scheduled.runs[0].nests) {
-      const Dim units = volume(piece.tiling.chunks());
-      most_units = max(most_units, units);
-      add_units(kernel, units, trip,
-                [&](const Dim& unit) { return write_unit(piece, {}, unit, target); });
-    }
+  for (const Version& version : scheduled.versions) {
+    kernel.block_dim = max(kernel.block_dim, add_version(kernel, version, trip, target));
   }
-  const Cost cost = scheduled.cost();
-  kernel.operations = cost.operations;
-  kernel.block_dim = blocks_for(cost.cycles, most_units);
+  kernel.operations = scheduled.versions[0].cost.operations;
   kernel.find_parameters();
   std::sort(kernel.inputs.begin(), kernel.inputs.end());
   return kernel;

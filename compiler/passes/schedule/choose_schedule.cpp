@@ -188,6 +188,21 @@ Cost cost_of(const Nest& nest, const Workload& work, const Tiling& tiling, const
   return cost_of(nest, work, tiling.lane, volume(extents_of(tiling.unrolled)).constant(), target);
 }
 
+/// The tile is chosen already.
+void choose_loops(Schedule& schedule, const Nest& nest, const Workload& work,
+                  const Target& target) {
+  for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
+    if (axis != schedule.row_axis && axis != schedule.lane_axis &&
+        std::ranges::count(schedule.unrolled_axes, axis) == 0)
+      schedule.loops.push_back({axis});
+  }
+  for (const std::optional<size_t>& axis : {schedule.row_axis, schedule.lane_axis}) {
+    if (axis) schedule.loops.push_back({*axis});
+  }
+  const Tiling tiling(nest, work, schedule);
+  choose_chunks(schedule, tiling, nest, work, cost_of(nest, work, tiling, target).cycles, target);
+}
+
 }  // namespace
 
 Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target) {
@@ -200,16 +215,7 @@ Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& t
     TileChooser(nest, work, lane, target).choose(schedule);
     schedule.packed_loads = choose_packed_loads(nest, work, schedule, target);
   }
-  for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
-    if (axis != schedule.row_axis && axis != schedule.lane_axis &&
-        std::ranges::count(schedule.unrolled_axes, axis) == 0)
-      schedule.loops.push_back({axis});
-  }
-  for (const std::optional<size_t>& axis : {schedule.row_axis, schedule.lane_axis}) {
-    if (axis) schedule.loops.push_back({*axis});
-  }
-  const Tiling tiling(nest, work, schedule);
-  choose_chunks(schedule, tiling, nest, work, cost_of(nest, work, tiling, target).cycles, target);
+  choose_loops(schedule, nest, work, target);
   return schedule;
 }
 
@@ -217,15 +223,31 @@ std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& outpu
                                           const Target& target) {
   std::vector<ScheduledNest> pieces;
   for (Nest& nest : regular_nests(whole)) {
+    const Expr plain = nest.value;
     nest.value = use_dots(nest, target);
     const Workload work(nest);
     const Schedule schedule = choose_schedule(nest, work, target);
     const Tiling tiling(nest, work, schedule);
     const Cost cost = cost_of(nest, work, tiling, target);
     nest.value = pack_operands(nest, work, schedule);
-    pieces.push_back({std::move(nest), schedule, tiling, cost, output});
+    pieces.push_back({std::move(nest), schedule, tiling, cost, output, plain});
   }
   return pieces;
+}
+
+ScheduledNest schedule_alike(const ScheduledNest& model, Nest nest, const Target& target) {
+  Schedule schedule = model.schedule;
+  schedule.loops.clear();
+  schedule.prefetches_weights = false;
+  if (schedule.row_axis && nest.axes[*schedule.row_axis].extent() == 1) {
+    schedule.row_axis.reset();
+    schedule.rows = 1;
+  }
+  const Workload work(nest);
+  choose_loops(schedule, nest, work, target);
+  const Tiling tiling(nest, work, schedule);
+  const Cost cost = cost_of(nest, work, tiling, target);
+  return {std::move(nest), schedule, tiling, cost, model.output, model.plain_value};
 }
 
 }  // namespace kpack

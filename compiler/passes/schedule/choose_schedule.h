@@ -15,10 +15,17 @@ struct ScheduledNest {
   Tiling tiling;
   Cost cost;
   Tensor output;
+  Expr plain_value = {};  ///< The nest's value without them.
+  /// Operands that it reads once, from memory, and how many elements ahead it should fetch each.
+  std::vector<std::pair<Tensor, Dim>> streams = {};
 };
 
 /// Makes a nest regular, and schedules each piece.
 std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
                                           const Target& target);
+
+/// Schedules `nest`, which is `model.nest` with shorter axes. It keeps the lanes and the width of a
+/// panel, for which its weights are packed already.
+ScheduledNest schedule_alike(const ScheduledNest& model, Nest nest, const Target& target);
 
 }  // namespace kpack
