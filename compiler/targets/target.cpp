@@ -13,6 +13,9 @@ Target microcontroller() {
   target.issues_in_order = target.wants_small_code = true;
   target.l1_bytes = target.l2_bytes = 0;
   target.cache_bytes_per_cycle = target.memory_bytes_per_cycle = 4;
+  // As an STM32F4 has at its full speed.
+  target.flash = {
+      .line_bytes = 16, .wait_cycles = 5, .code_cache_bytes = 1024, .data_cache_bytes = 128};
   target.multiply_adds_per_cycle = target.vector_loads_per_cycle = 1;
   target.vector_bytes = 0;
   target.accumulators_in_flight = 1;

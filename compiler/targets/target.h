@@ -26,6 +26,18 @@ struct DotProduct {
   int operand_registers = 1;       ///< How many of them one operand takes.
   bool has_scalar_sums = false;    ///< Each lane's sum is in a general register.
   double per_cycle = 1;            ///< With the addition that it may need.
+  /// How many int16 inputs it can multiply by int8 weights, if `input_types` lacks them.
+  int int16_depth = 0;
+  /// It multiplies halves of words. One more instruction widens a word's even or its odd bytes.
+  bool widens_alternate_bytes = false;
+};
+
+/// The memory that holds a microcontroller's pack, behind a cache for code and one for data.
+struct Flash {
+  int line_bytes = 0;   ///< 0 if packs run from RAM.
+  int wait_cycles = 0;  ///< For each line that is not in its cache.
+  int code_cache_bytes = 0;
+  int data_cache_bytes = 0;
 };
 
 /// Whose instructions do `multiply_fraction` and `scale_down`.
@@ -76,6 +88,7 @@ struct Target {
   int64_t l2_bytes = 512 << 10;
   int cache_bytes_per_cycle = 20;  ///< For tensors that one kernel leaves for the next.
   int memory_bytes_per_cycle = 5;  ///< For weights, which a large model's run pushes out.
+  Flash flash;
 
   /// Stack that a call takes beyond the frame that LLVM reports: return address and realignment.
   int call_stack_bytes = cache_line;
