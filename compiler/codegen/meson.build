@@ -24,5 +24,6 @@ compiler_sources += files(
   'cpu/memory.cpp',
   'cpu/riscv_instructions.cpp',
   'cpu/spare_registers.cpp',
+  'cpu/word_dots.cpp',
   'cpu/x86_instructions.cpp',
 )

@@ -29,35 +29,6 @@ std::pair<Dim, Expr> zeros_past_the_end(const Expr& index, const Dim& extent) {
 }
 
 /// out[outer..., picked..., inner...] = data[outer..., indices[batch..., picked...], inner...]
-/// Whether a large constant is a short function of a narrower one, as a quantised table of
-/// embeddings is. It is then cheaper to widen the rows that a run picks than to store them all.
-bool is_widened_table(const Tensor& data) {
-  constexpr int64_t least_size = 1 << 18;
-  constexpr size_t most_steps = 16;  // A dequantisation takes about ten.
-  if (!data->is_constant || data.size().constant() < least_size) return false;
-  const Tensors steps = tensors_of(Tensors{data});
-  Dim stored_bytes;
-  bool has_table = false;
-  for (const Tensor& step : steps) {
-    if (step.as<Array>() != nullptr) {
-      stored_bytes = stored_bytes + step.bytes();
-      has_table |= step.shape() == data.shape();
-    } else if (step.as<Compute>() == nullptr || step.as<Compute>()->body->has_reduce ||
-               step.as<Compute>()->must_round) {
-      return false;
-    }
-  }
-  return has_table && steps.size() <= most_steps &&
-         2 * stored_bytes.constant() <= data.bytes().constant();
-}
-
-/// An element of a constant in terms of the stored arrays behind it.
-Expr from_arrays(const Expr& load) {
-  const auto* compute = load.is(Op::load) ? tensor_of(load).as<Compute>() : nullptr;
-  if (compute == nullptr || !load->tensor->is_constant) return load;
-  return Rewriter(from_arrays)(element_of(*compute, load->dims));
-}
-
 Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis, int64_t batch_dims,
               const IndexPolicy& policy) {
   const int64_t inner = axis + indices.rank() - batch_dims;
@@ -66,8 +37,7 @@ Tensor gather(const Tensor& data, const Tensor& indices, int64_t axis, int64_t b
       [&](const Index& i) {
         const auto [position, valid] =
             policy(resolve(indices(part(i, 0, batch_dims), part(i, axis, inner))), data.dim(axis));
-        const Expr element = data.stored(join(part(i, 0, axis), position, part(i, inner)));
-        return when(valid, is_widened_table(data) ? from_arrays(element) : element, 0);
+        return when(valid, data.stored(join(part(i, 0, axis), position, part(i, inner))), 0);
       });
 }
 

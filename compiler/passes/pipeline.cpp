@@ -8,6 +8,7 @@
 #include "compiler/passes/graph/fold_constants.h"
 #include "compiler/passes/graph/fold_scales.h"
 #include "compiler/passes/graph/fuse.h"
+#include "compiler/passes/graph/keep_weights_narrow.h"
 #include "compiler/passes/graph/narrow_products.h"
 #include "compiler/passes/graph/prune_channels.h"
 #include "compiler/passes/graph/quicken_softmax.h"
@@ -59,6 +60,8 @@ const std::vector<Pass>& passes() {
     {"widen_halves", graph, on_graphs(widen_halves)},
     {"prune_channels", graph, on_graphs(prune_channels)},
     {"narrow_products", graph, on_graphs(narrow_products)},
+    {"keep_weights_narrow", graph, on_graphs(keep_weights_narrow),
+        [](const State& s) { return !has_ai_core(s); }},
     {"use_winograd", graph, on_graphs(use_winograd),
         [](const State& s) {
           return has_memory_to_spare(s) && !s.options.avoids_winograd && !has_ai_core(s); }},

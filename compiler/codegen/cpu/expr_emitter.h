@@ -32,6 +32,7 @@ class ExprEmitter {
  private:
   using Side = std::function<llvm::Value*()>;
 
+  llvm::Value* emit_word_dots(const Expr& sum);
   llvm::Value* emit_anew(const Expr& x);
   /// As wide as its value may be. That matters to all but sums and products, which may wrap.
   llvm::Value* emit_exactly(const Dim& dim);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/cpu/expand_math.h"
+#include "compiler/ir/word_dot.h"
 
 namespace kpack {
 
@@ -16,7 +17,8 @@ std::vector<Expr> interleave(std::span<const Assignment> assignments, const Targ
     if (const auto expanded = expand_math(x, target)) {
       has_math = true;
       list(*expanded);
-    } else if (!x.is(Op::when) && !x.is(Op::dot)) {  // Those two emit their own operands.
+    } else if (!x.is(Op::when) && !x.is(Op::dot) && !adds_word_dots(x)) {
+      // The others emit their own operands.
       std::ranges::for_each(x->operands, list);
     }
     steps.emplace_back(step++, x);

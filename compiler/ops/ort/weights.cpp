@@ -27,9 +27,36 @@ Tensor codes_of(const Tensor& bytes, int64_t bits, const Dim& count) {
 }
 
 /// `weights` is [N, K].
-Tensor times_transposed(const Call& op, const Tensor& weights, const Tensor& bias) {
-  return convert(op[0].dtype(),
-                 plus_bias(matmul(op.ranked(0, 1, max_rank), swap_last_axes(weights)), bias));
+Tensor times_transposed(const Call& op, const Tensor& x, const Tensor& weights,
+                        const Tensor& bias) {
+  return convert(op[0].dtype(), plus_bias(matmul(x, swap_last_axes(weights)), bias));
+}
+
+/// Rounds each block along the last axis to signed bytes, in steps that its largest magnitude
+/// decides. Zeros fill the last block.
+Tensor rounded_in_blocks(const Tensor& x, int64_t block) {
+  const int64_t last = x.rank() - 1;
+  const Dim blocks = ceil_divide(x.dim(last), block);
+  const auto padded = [&](const Index& i, const Dim& k) {
+    return when(k < x.dim(last), x(splice(i, last, k)), 0);
+  };
+  const Tensor steps =
+      compute(widened(x.dtype()), splice(x.shape(), last, blocks), [&](const Index& i) {
+        const auto magnitude = [&](const Index& j) {
+          return abs(padded(i, i.back() * block + j[0]));
+        };
+        return reduce_over(Op::maximum, {block}, magnitude) / INT8_MAX;
+      });
+  const Tensor bytes =
+      compute(DType::int8, splice(x.shape(), last, join(blocks, block)), [&](const Index& i) {
+        const Index its_block = part(i, 0, last + 1);
+        return round(padded(its_block, its_block.back() * block + i.back()) *
+                     (1 / steps(its_block)));
+      });
+  return compute(steps.dtype(), splice(x.shape(), last, blocks * block), [&](const Index& i) {
+    const Index its_block = splice(i, last, i.back() / block);
+    return cast(steps.dtype(), bytes(its_block, i.back() % block)) * steps(its_block);
+  });
 }
 
 Tensor matmul_n_bits(const Call& op) {
@@ -51,7 +78,14 @@ Tensor matmul_n_bits(const Call& op) {
   if (groups)
     require(groups.dim(0) - shape[1], "the length of g_idx must be at least K", groups.dim(0),
             shape[1]);
-  const Tensor weights = compute(widened(steps.dtype()), shape, [&](const Index& i) {
+  Tensor x = op.ranked(a, 1, max_rank);
+  require_equal(x.dim(-1), shape[1], "the last dim of A and K must be equal");
+  constexpr int64_t allows_int8 = 4;
+  const bool rounds =
+      op.integer("accuracy_level", 0) == allows_int8 && !groups && !is_float(zeros.dtype());
+  if (rounds) x = rounded_in_blocks(x, block);
+  const Dim depth = rounds ? blocks[1] * block : shape[1];
+  const Tensor weights = compute(widened(steps.dtype()), {shape[0], depth}, [&](const Index& i) {
     const auto in_block = [&](const Dim& which) {
       const Expr step = steps(i[0], which);
       return (cast(step.dtype(), codes(i)) - cast(step.dtype(), zeros(i[0], which))) * step;
@@ -60,7 +94,7 @@ Tensor matmul_n_bits(const Call& op) {
     const CheckedIndex group(groups(i[1]), blocks[1], false);
     return when(group.valid, in_block(group.position), 0);
   });
-  return times_transposed(op, weights, op.optional(bias));
+  return times_transposed(op, x, weights, op.optional(bias));
 }
 
 /// The codes of bitsandbytes: each picks a fraction of its block's largest magnitude, and the first
@@ -86,10 +120,10 @@ Tensor matmul_bnb4(const Call& op) {
         cast(DType::int32, bytes(position / 2)) >> to_real(DType::int32, 4 - position % 2 * 4);
     return fractions(to_dim(code & 15)) * peaks(position / block);
   });
-  return times_transposed(op, weights, {});
+  return times_transposed(op, op.ranked(0, 1, max_rank), weights, {});
 }
 
-/// Reads only the rows that it picks, so the table stays quantised. A bad index gives zeros.
+/// A bad index gives zeros.
 Tensor gather_blocks(const Call& op) {
   const int64_t axis = op.axis("gather_axis", 0);
   const int64_t blocked = op.axis("quantize_axis", 1);
@@ -107,17 +141,19 @@ Tensor gather_blocks(const Call& op) {
           ? fill(DType::int32, blocks, is_packed ? 1 << (bits - 1) : 0)
           : conform(is_packed ? codes_of(op.ranked(3, codes.rank()), bits, blocks.back()) : op[3],
                     blocks, "the zero points");
+  const Tensor table = compute(widened(steps.dtype()), codes.shape(), [&](const Index& i) {
+    const Index its_block = splice(i, blocked, at(i, blocked) / block);
+    const Expr step = steps(its_block);
+    return (cast(step.dtype(), codes(i)) - cast(step.dtype(), zeros(its_block))) * step;
+  });
   const Tensor& indices = op[1];
-  return compute(steps.dtype(), splice(codes.shape(), axis, indices.shape()), [&](const Index& i) {
-    const Expr extent(codes.dim(axis));
+  return compute(steps.dtype(), splice(table.shape(), axis, indices.shape()), [&](const Index& i) {
+    const Expr extent(table.dim(axis));
     const Expr given = cast(DType::int64, indices(part(i, axis, axis + indices.rank())));
     const Expr index = select(given < 0, given + extent, given);
-    const Index source =
-        join(part(i, 0, axis), to_dim(clamp(index, 0, extent - 1)), part(i, axis + indices.rank()));
-    const Index its_block = splice(source, blocked, at(source, blocked) / block);
-    const Expr centred = cast(DType::int32, codes(source)) - cast(DType::int32, zeros(its_block));
-    return select(index >= 0 && index < extent,
-                  cast(widened(steps.dtype()), centred) * steps(its_block), 0);
+    const Expr element = table(part(i, 0, axis), to_dim(clamp(index, 0, extent - 1)),
+                               part(i, axis + indices.rank()));
+    return select(index >= 0 && index < extent, element, 0);
   });
 }
 

@@ -20,16 +20,23 @@ Window window_of(const Call& op, Shape kernel) {
 /// Rounds each row to 8 bits, as LiteRT does to float inputs that meet int8 weights.
 Tensor rounded_rows(const Tensor& x, bool asymmetric) {
   const Integers axes = axes_from(1, x.rank());
-  return map(x.dtype(), {x, reduce_axes(Op::minimum, x, axes), reduce_axes(Op::maximum, x, axes)},
-             [&](const Exprs& v) {
-               const Expr low = min(v[1], 0);
-               const Expr high = max(v[2], 0);
-               const Expr step = asymmetric ? (high - low) / 255 : max(high, -low) / 127;
-               const Expr zero = asymmetric ? round_away(-128 - low / step) : 0;
-               return select(step > 0,
-                             (clamp(round_away(v[0] * (1 / step) + zero), -128, 127) - zero) * step,
-                             0);
-             });
+  const Tensor least = reduce_axes(Op::minimum, x, axes);
+  const Tensor steps =
+      map(x.dtype(), {least, reduce_axes(Op::maximum, x, axes)}, [&](const Exprs& v) {
+        const Expr low = min(v[0], 0);
+        const Expr high = max(v[1], 0);
+        return asymmetric ? (high - low) / 255 : max(high, -low) / 127;
+      });
+  const Tensor zeros =
+      asymmetric ? map(DType::int8, {least, steps},
+                       [](const Exprs& v) { return round_away(-128 - min(v[0], 0) / v[1]); })
+                 : fill(DType::int8, {}, 0);
+  const Tensor bytes = map(DType::int8, {x, steps, zeros}, [](const Exprs& v) {
+    return round_away(v[0] * (1 / v[1]) + cast(v[0].dtype(), v[2]));
+  });
+  return map(x.dtype(), {bytes, zeros, steps}, [](const Exprs& v) {
+    return cast(v[2].dtype(), cast(word, v[0]) - cast(word, v[1])) * v[2];
+  });
 }
 
 /// What the three weighted ops have in common: the types of their sums, the bias and the rescaling.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/word_dot.h"
 
 namespace kpack {
 namespace {
@@ -23,7 +24,7 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
   if (x.is(Op::dot)) {
     work.dot = x;
     if (loops.empty()) work.reductions.push_back(x);
-    for (const Expr& load : x->operands) {
+    for (const Expr& load : std::span(x->operands).first(is_word_dot(x) ? 1 : 2)) {
       seen.insert(load->fingerprint);
       work.accesses.push_back({load, position_of(load), loops, x->value.integer});
     }

@@ -23,6 +23,12 @@ int64_t products_per_cycle(int element_bytes, bool are_dots, const Target& targe
 /// Of one step of a product's tile, whose vectors come from a panel of `panel_bytes`.
 double step_cycles(int64_t rows, int64_t vectors, double panel_bytes, const Target& target);
 
+/// Of instructions that widen weights beside a tile's multiply-adds. Out of order, about half of
+/// them run on other units.
+inline double widening_cycles(int64_t instructions, const Target& target) {
+  return instructions / (target.issues_in_order ? 1.0 : 2.0 * target.multiply_adds_per_cycle);
+}
+
 /// Of a tensor that one kernel writes and the next reads.
 inline double spill_cycles(double bytes, const Target& target) {
   return 2 * bytes / target.cache_bytes_per_cycle;

@@ -156,7 +156,7 @@ class QuantisedProduct {
 
   Expr in_floats(const Expr& bias, NarrowCopies& copies) const {
     const std::vector<Var> vars = weight_->vars.list();
-    const Tensor weights = compute_over(vars, cast(DType::float32, weight_), owner_->origin);
+    const Tensor weights = constant(evaluate(compute_over(vars, cast(DType::float32, weight_))));
     const Expr term = copies.of(x_, DType::float32, x_.zero) * weights(vars);
     const Expr sum = sum_.sum_of(term);
     if (is_real()) return rescaled(sum);

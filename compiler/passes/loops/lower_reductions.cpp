@@ -10,6 +10,7 @@
 #include <span>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/word_dot.h"
 #include "compiler/passes/analysis/borders.h"
 #include "compiler/passes/analysis/choose_lanes.h"
 #include "compiler/passes/schedule/schedule.h"
@@ -143,7 +144,18 @@ Stmts unroll(const Updates& updates, std::span<const Var> loops, const Dim& firs
   return stmts;
 }
 
+/// Whether the loops only pick the codes of one word, with shifts that should be constants.
+bool unpacks_word(const Updates& updates, std::span<const Var> loops) {
+  const Dim steps = volume(extents_of({loops.begin(), loops.end()}));
+  return steps.is_constant() && steps.constant() <= max_unrolled_taps &&
+         std::ranges::any_of(find_all(updates[0].term, Op::shift_right),
+                             [&](const Expr& shift) { return shift[1].mentions(loops[0]); });
+}
+
+bool has_word_dots(const Expr& x) { return std::ranges::any_of(find_all(x, Op::dot), is_word_dot); }
+
 int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
+  if (has_word_dots(updates[0].term)) return 1;  // A step is a whole group of them already.
   if (!target.issues_in_order) return steps >= very_long_loop ? 4 : steps >= long_loop ? 2 : 1;
   const int64_t most = target.vector_bytes == 0 ? max_scalar_steps : max_vector_steps;
   return std::clamp<int64_t>(4 * most / std::ssize(updates), 1,
@@ -209,8 +221,12 @@ Stmts accumulate(Updates updates, std::span<const Var> loops, const Target& targ
     });
     const bool is_short = loops.size() == 1 && !has_common && taps <= max_short_taps &&
                           taps * std::ssize(updates) <= max_unrolled_updates;
-    if (is_short || (taps <= max_short_taps && is_small_window(updates, loops, target)) ||
-        (uneven && taps <= max_unrolled_taps)) {
+    if (!has_common && unpacks_word(updates, loops)) {
+      stmts = unroll(updates, loops, 0, taps, target);
+    } else if (has_word_dots(updates[0].term)) {
+      stmts = clamped_loop(std::move(updates), loops, target);
+    } else if (is_short || (taps <= max_short_taps && is_small_window(updates, loops, target)) ||
+               (uneven && taps <= max_unrolled_taps)) {
       stmts = loops.size() == 1 && !updates[0].term.is(Op::dot)
                   ? unroll_taps(updates, var, target)
                   : unroll(updates, loops, 0, taps, target);
@@ -220,6 +236,15 @@ Stmts accumulate(Updates updates, std::span<const Var> loops, const Target& targ
   }
   for (const Expr& condition : invariant) stmts = branch(condition, std::move(stmts));
   return stmts;
+}
+
+/// A short sum as one expression, whose terms the code generator can then see together.
+Expr written_out(const Expr& sum) {
+  const Shape extents = extents_of(sum->bound);
+  Expr total = literal(sum.dtype(), 0);
+  for (int64_t k = 0; k < volume(extents).constant(); ++k)
+    total = total + Rewriter().replace(sum->bound, unflatten(k, extents))(sum[0]);
+  return total;
 }
 
 /// An outermost reduction of a tile, and when its value is needed.
@@ -263,6 +288,7 @@ Expr split_reductions(const Expr& value, int lanes, int64_t tile_size, const Tar
   const int64_t count = std::ssize(find_all(value, Op::reduce));
   return Rewriter([&](const Expr& x) {
     if (!x.is(Op::reduce)) return x;
+    if (has_word_dots(x)) return is_word_dot(x[0]) ? written_out(x) : x;
     const Var along = choose_lane_loop(x, lanes);
     const Var var = along ? along : x->bound.back();
     const int width = along ? lanes : 1;

@@ -8,7 +8,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/ir/rewrite.h"
+#include "compiler/ir/word_dot.h"
 #include "compiler/passes/analysis/choose_lanes.h"
+#include "compiler/passes/analysis/sum_of_products.h"
 #include "compiler/passes/schedule/choose_chunks.h"
 #include "compiler/passes/schedule/pack_operands.h"
 #include "compiler/passes/schedule/use_dots.h"
@@ -32,6 +35,25 @@ constexpr int max_transposed_lanes = 16;
 constexpr int64_t map_vectors = 4;
 /// Where code must be small, a map of up to this many operations does two, and a longer one one.
 constexpr int64_t short_map_operations = 12;
+// A tile of word dots holds a group's codes for each of its vectors, and needs a mask, an input, a
+// product and an integer sum. With this many rows, unpacking the codes costs little.
+constexpr int64_t held_words = 8;
+constexpr int64_t word_dot_temporaries = 4;
+constexpr int64_t max_word_dot_rows = 8;
+
+/// The instructions that make a vector of float weights from what is stored.
+int64_t widening_of(const Workload& work, const Var& lane) {
+  const auto product =
+      work.reductions.empty() ? std::nullopt : SumOfProducts::match(work.reductions[0]);
+  if (!product || !is_float(product->weights.dtype()) || product->inputs.mentions(lane)) return 0;
+  int64_t instructions = 0;
+  bool is_constant = true;
+  visit(product->weights, [&](const Expr& x) {
+    if (x.mentions(lane)) instructions += instructions_in(x);
+    if (x.is(Op::load)) is_constant &= x->tensor->is_constant;
+  });
+  return is_constant ? instructions : 0;
+}
 
 size_t number_of(const Var& axis, const Nest& nest) {
   return std::ranges::find(nest.axes, axis) - nest.axes.begin();
@@ -54,6 +76,7 @@ class TileChooser {
     row_ = choose_row_axis();
     if (row_) schedule.row_axis = number_of(row_, nest_);
     const Tile tile = work_.reductions.empty()     ? map_tile()
+                      : is_word_dot(work_.dot)     ? word_dot_tile()
                       : operands_.is_contraction() ? contraction_tile()
                                                    : reduction_tile();
     schedule.rows = tile.rows;
@@ -116,7 +139,9 @@ class TileChooser {
   double contraction_cycles(int64_t rows, int64_t vectors) const {
     const auto tile = [&](int64_t r, int64_t v) {
       const double panel_bytes = operands_.vectors[0]->trips() * v * target_.vector_bytes;
-      return v > 0 ? step_cycles(r, v, panel_bytes, target_) : 0;
+      return v > 0
+                 ? step_cycles(r, v, panel_bytes, target_) + widening_cycles(v * widening_, target_)
+                 : 0;
     };
     const int64_t panels = vectors_available() / vectors;
     int64_t left = vectors_available() % vectors;
@@ -156,14 +181,25 @@ class TileChooser {
     for (int64_t v = 1; v <= most_vectors(); ++v) {
       for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
         const double cycles = contraction_cycles(r, v);
+        // Words of codes and their scales stay in registers for several steps.
+        const int64_t parts = std::ssize(operands_.vectors);
+        const int64_t stored = widening_ > 0 && parts > 1 ? v * parts + 1 : 0;
         if (cycles >= least || !fits_registers(std::ssize(work_.reductions) * r * v,
-                                               r > 1 ? v * overlapping_taps() : 0))
+                                               stored + (r > 1 ? v * overlapping_taps() : 0)))
           continue;
         least = cycles;
         best = {r, v};
       }
     }
     return best;
+  }
+
+  /// Its width does not depend on the rows, so one layout of the weights serves any number of them.
+  Tile word_dot_tile() const {
+    const int64_t vectors = std::max<int64_t>(target_.tile_registers / (2 * held_words), 1);
+    const int64_t room = target_.tile_registers - vectors * held_words - word_dot_temporaries;
+    return {std::clamp<int64_t>(room / vectors, 1, std::min(rows_available(), max_word_dot_rows)),
+            vectors};
   }
 
   /// Sums take half the registers, or two thirds of scalar ones.
@@ -181,6 +217,7 @@ class TileChooser {
   Var lane_;
   Var row_;
   int lanes_ = target_.lanes(work_.element_bytes);
+  int64_t widening_ = widening_of(work_, lane_);
   Operands operands_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/word_dot.h"
 #include "compiler/passes/analysis/accesses.h"
 #include "compiler/passes/analysis/sum_of_products.h"
 
@@ -11,6 +12,7 @@ namespace {
 
 /// Windows are worth copying out if this many vectors of channels then read each.
 constexpr int64_t least_vectors_to_gather = 8;
+constexpr int64_t max_small_code = 15;
 
 /// A sum of products of two narrow loads, without the casts that widen them.
 std::optional<SumOfProducts> match(const Expr& sum) {
@@ -61,6 +63,36 @@ Expr in_groups(SumOfProducts product, const Nest& nest, int64_t depth) {
   return product.sum_of(term);
 }
 
+/// If the innermost loop runs over the four bytes of a word of codes, a word dot does that loop.
+std::optional<Expr> in_word_dots(const Expr& sum, const Nest& nest, const Target& target) {
+  std::optional<SumOfProducts> product = SumOfProducts::match(sum);
+  if (!product || sum.dtype() != DType::int32 || !product->covered.is_value(1) ||
+      !product->inputs.is(Op::cast) || !product->weights.is(Op::cast))
+    return std::nullopt;
+  const Expr inputs = product->inputs[0];
+  const Expr code = product->weights[0];
+  const Var byte = product->loops.back();
+  if (!inputs.is(Op::load) || inputs.dtype() != DType::int8 || byte.extent() != word_dot_depth ||
+      stride_of(position_of(inputs), byte) != Dim(1) || code.dtype() != DType::uint32 ||
+      !code.is(Op::bit_and) || !code[0].is(Op::shift_right) || !code[1].is(Op::literal) ||
+      !channel_of(nest, inputs, code))
+    return std::nullopt;
+  const Expr count = code[0][1];
+  const int64_t mask = code[1]->value.integer;
+  if (code[0][0].mentions(byte) || !count.is(Op::cast) || !count[0].is(Op::index) ||
+      stride_of(count[0]->dims[0], byte) != Dim(8) || mask < 1 || mask > UINT8_MAX)
+    return std::nullopt;
+
+  product->loops.pop_back();
+  const Expr first = substitute(inputs, byte, 0);
+  const Expr word = substitute(code[0], byte, 0);
+  // Only an instruction that has one unsigned side is exact on whole bytes. Others take halves.
+  if (mask <= max_small_code || target.dot.input_types == std::vector{DType::uint8})
+    return product->sum_of(word_dot(first, word, mask));
+  return product->sum_of(word_dot(first, word, mask & max_small_code)) +
+         product->sum_of(word_dot(first, word >> 4, mask >> 4)) * (max_small_code + 1);
+}
+
 }  // namespace
 
 Var channel_of(const Nest& nest, const Expr& inputs, const Expr& weights) {
@@ -76,6 +108,10 @@ Expr use_dots(const Nest& nest, const Target& target) {
   // A dot has no mask for its lanes, so it cannot be under a condition.
   const bool is_conditional = std::ranges::any_of(find_all(nest.value, Op::when),
                                                   [](const Expr& x) { return x->has_reduce; });
+  if (sums.size() == 2 && !is_conditional) {
+    if (const std::optional<Expr> dots = in_word_dots(sums[1], nest, target))
+      return Rewriter().replace(sums[1], *dots)(nest.value);
+  }
   std::optional<SumOfProducts> product =
       sums.size() == 1 && !is_conditional ? match(sums[0]) : std::nullopt;
   if (!product) return nest.value;
