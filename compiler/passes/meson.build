@@ -14,6 +14,7 @@ compiler_sources += files(
   'chains/one_row.cpp',
   'chains/print_schedules.cpp',
   'chains/schedule_kernels.cpp',
+  'chains/split_streams.cpp',
   'graph/channel_groups.cpp',
   'graph/choose_layouts.cpp',
   'graph/coded.cpp',

@@ -4,6 +4,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/ai_core/use_ai_core.h"
+#include "compiler/passes/chains/split_streams.h"
 #include "compiler/passes/graph/choose_layouts.h"
 #include "compiler/passes/graph/fold_constants.h"
 #include "compiler/passes/graph/fold_scales.h"
@@ -83,6 +84,9 @@ const std::vector<Pass>& passes() {
         [](const State& s) { return s.target.has_cache(); }},
     {"schedule_kernels", schedules,
         [](State& s) { s.schedules = schedule_kernels(s.entry.graph, s.chains, s.target); }},
+    {"split_streams", schedules,
+        [](State& s) { s.schedules = split_streams(std::move(s.schedules), s.target); },
+        [](const State& s) { return s.target.has_cache(); }},
     {"form_kernels", graph,
         [](State& s) { s.entry.graph = form_kernels(s.entry.graph, s.schedules, s.target); }},
 

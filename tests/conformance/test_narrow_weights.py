@@ -116,7 +116,7 @@ def test_blocks_use_the_dot_product(tmp_path, target, instruction):
 
 
 def widenings(*shape):
-    """Nodes that make `w`, and their constants. Its first axis is the one that readers sum along."""
+    """Nodes that make `w`, and their constants. Readers sum along its first axis."""
     to_float = node("Cast", "c", "w", to=TensorProto.FLOAT)
     yield "float16", [to_float], {"c": sample(*shape).astype(F16)}
     yield "bfloat16", [to_float], {"c": sample(*shape).astype(ml_dtypes.bfloat16)}
@@ -182,3 +182,12 @@ def test_codes_that_pick_from_a_table_stay_narrow(tmp_path):
     pack = Pack(tmp_path, source)
     assert_close(pack.run(x), onnx_runtime(source, x))
     assert_stays_narrow(pack, constants)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16])
+@pytest.mark.parametrize("rows", [1, "rows"])
+def test_one_row_reads_large_weights_in_several_streams(tmp_path, dtype, rows):
+    nodes = [node("Cast", "c", "w", to=TensorProto.FLOAT), node("MatMul", "x w")]
+    weights, x = sample(200, 1003).astype(dtype), sample(1, 200)
+    source = model(nodes, {"x": (F32, [rows, 200])}, "y", {"c": weights})
+    assert_close(Pack(tmp_path, source).run(x, flags=["--threads", 2]), [x @ weights])

@@ -42,10 +42,12 @@ Tensor rounded_in_blocks(const Tensor& x, int64_t block) {
   };
   const Tensor steps =
       compute(widened(x.dtype()), splice(x.shape(), last, blocks), [&](const Index& i) {
+        // Magnitudes are in the order of their bits, with NaN last, and integers compare faster.
+        const DType real = widened(x.dtype());
         const auto magnitude = [&](const Index& j) {
-          return abs(padded(i, i.back() * block + j[0]));
+          return bitcast(signed_of_size(size_of(real)), abs(padded(i, i.back() * block + j[0])));
         };
-        return reduce_over(Op::maximum, {block}, magnitude) / INT8_MAX;
+        return bitcast(real, reduce_over(Op::maximum, {block}, magnitude)) / INT8_MAX;
       });
   const Tensor bytes =
       compute(DType::int8, splice(x.shape(), last, join(blocks, block)), [&](const Index& i) {

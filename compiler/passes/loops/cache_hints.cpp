@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/analysis/streamed_weights.h"
 #include "compiler/passes/loops/prefetch.h"
 
 namespace kpack {
@@ -19,6 +20,8 @@ constexpr double uncachable = 24;  ///< No cache holds it.
 constexpr int64_t max_prefetching_tiles = 8;
 /// A window of more has enough arithmetic to hide the wait for its inputs.
 constexpr double max_fetched_taps = 80;
+/// About what a stream delivers during one wait for memory.
+constexpr int64_t stream_lead_bytes = 1024;
 
 }  // namespace
 
@@ -153,6 +156,15 @@ void CacheHints::fetch_weights(Stmts& tile, const TilePlace& place) const {
                       {first, place.rows, clamp(rows, 1, max_prefetching_tiles * schedule_.rows)});
 }
 
+/// The work of widening narrow weights keeps the processor from reaching their loads early.
+void CacheHints::fetch_streams(Stmts& tile) const {
+  const Access* weights = streamed_weights(nest_, work_, tiling_.lane);
+  if (weights == nullptr || weights->load.dtype() == work_.reductions[0].dtype() ||
+      !outgrows(weights->tensor(), evicted))
+    return;
+  prefetch_ahead(tile, weights->tensor(), stream_lead_bytes / size_of(weights->load.dtype()));
+}
+
 /// For a plain product whose inputs outgrow the cache, and whose weights do not.
 void CacheHints::fetch_inputs(Stmts& tile, const TilePlace& place) const {
   const Operands operands(work_, tiling_.lane);
@@ -168,6 +180,7 @@ Stmts CacheHints::apply(Stmts tile, const TilePlace& place) const {
   Stmts stmts;
   if (nest_.value->has_reduce) {
     fetch_weights(tile, place);
+    fetch_streams(tile);
     fetch_inputs(tile, place);
     stmts = next_outputs(place);
     append(stmts, next_windows(place));

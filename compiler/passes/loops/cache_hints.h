@@ -35,6 +35,7 @@ class CacheHints {
   Stmts next_lookup(const TilePlace& place) const;
   Stmts next_windows(const TilePlace& place) const;
   void fetch_weights(Stmts& tile, const TilePlace& place) const;
+  void fetch_streams(Stmts& tile) const;
   void fetch_inputs(Stmts& tile, const TilePlace& place) const;
 
   const Nest& nest_;

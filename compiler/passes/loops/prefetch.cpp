@@ -64,6 +64,20 @@ Stmts prefetch_square(const Expr& load, const Var& a, const Var& b, const RowSha
   return stmts;
 }
 
+void prefetch_ahead(Stmts& tile, const Tensor& tensor, int64_t elements) {
+  for (Stmt& stmt : tile) {
+    if (stmt.kind != Stmt::Kind::loop || has_loop(stmt.body)) {
+      prefetch_ahead(stmt.body, tensor, elements);
+      continue;
+    }
+    std::vector<Expr> loads;
+    visit(stmt.body, [&](const Expr& x) {
+      if (x.is(Op::load) && tensor_of(x) == tensor) loads.push_back(x);
+    });
+    append(stmt.body, prefetch_lines(loads, elements));
+  }
+}
+
 void prefetch_next_rows(Stmts& tile, const Tensor& inputs, int64_t rows, int64_t row_elements) {
   for (Stmt& loop : tile) {
     if (loop.kind != Stmt::Kind::loop || has_loop(loop.body)) continue;

@@ -26,4 +26,7 @@ Stmts prefetch_square(const Expr& load, const Var& a, const Var& b, const RowSha
 /// Fetches the lines that hold these vectors, were they `ahead` elements further on.
 Stmts prefetch_lines(const std::vector<Expr>& loads, const Dim& ahead);
 
+/// Has each innermost loop of a tile fetch what lies so many elements past its loads of `tensor`.
+void prefetch_ahead(Stmts& tile, const Tensor& tensor, int64_t elements);
+
 }  // namespace kpack
