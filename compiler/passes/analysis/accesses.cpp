@@ -141,6 +141,13 @@ bool can_pack(const Access& access, const Nest& nest) {
   if (!access.is_reduced() || access.position.reads_data() || access.tensor().is_inside_kernel())
     return false;
   const auto used = [&](const Var& var) { return access.position.mentions(var); };
+  // A loop around the nest may decide an extent, and the copy would be made outside that loop.
+  const auto is_ragged = [&](const Var& var) {
+    return used(var) &&
+           std::ranges::count(var.high().vars().atoms(), Atom::Kind::index, &Atom::kind) > 0;
+  };
+  if (std::ranges::any_of(nest.axes, is_ragged) || std::ranges::any_of(access.loops, is_ragged))
+    return false;
   return points(nest.outer, used) * points(nest.axes, used) * points(access.loops, used) <=
          max_packing_growth * likely(access.tensor().size());
 }

@@ -7,6 +7,8 @@
 
 namespace kpack {
 
+struct AttentionForm;
+
 /// An axis of a stage that is cut into bands. Step `i` of the chain's result needs `window` steps
 /// of it, from `stride * i + offset`.
 struct Cut {
@@ -53,6 +55,8 @@ struct Stage {
 struct Chain {
   std::vector<Stage> stages;        ///< Producers first. The last is the result.
   std::vector<int64_t> steps = {};  ///< In a band of the result, along each cut.
+  /// If it is set, the stages have no cuts, and the kernel is made from this.
+  std::shared_ptr<const AttentionForm> attention = {};
 
   const Stage* find(const Tensor& tensor) const {
     const auto stage = std::ranges::find(stages, tensor, &Stage::tensor);

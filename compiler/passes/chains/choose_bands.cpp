@@ -27,10 +27,8 @@ constexpr int64_t cell_widths[] = {4, 3};
 constexpr int64_t window_width = 2;
 /// Share of L1 for a band's scratch memory. The rest is for what streams past it.
 constexpr double scratch_room = 0.5;
-// In sizes of L2: what every band reads again. Keys may come from L3, since apart the scores would
-// go further still.
+/// In sizes of L2: the weights that every band reads again.
 constexpr double reread_weights_room = 0.5;
-constexpr double reread_keys_room = 4;
 /// A band may give up this share of the rows that fit, to leave no remainder.
 constexpr double spare_rows = 0.25;
 

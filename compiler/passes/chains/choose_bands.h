@@ -8,6 +8,10 @@
 
 namespace kpack {
 
+/// In sizes of L2: the keys that every band reads again. They may come from L3, since apart the
+/// scores would go further still.
+inline constexpr double reread_keys_room = 4;
+
 /// Sizes the bands of a chain. They must be small enough for the cache and for threads to share
 /// out, and large enough that tiles still reuse what they load.
 class BandChooser {

@@ -9,6 +9,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/chains/choose_bands.h"
 #include "compiler/passes/chains/in_place.h"
+#include "compiler/passes/chains/schedule_attention.h"
 #include "compiler/passes/graph/fuse.h"
 
 namespace kpack {
@@ -105,13 +106,16 @@ class ChainFinder {
     }
   }
 
-  Chains run() {
+  /// `chains` are taken already.
+  Chains run(Chains chains) {
+    for (const auto& [result, chain] : chains) {
+      for (const Stage& stage : chain.stages) taken_.insert(stage.tensor);
+    }
     std::multimap<double, Tensor, std::greater<>> results;
     for (const Tensor& tensor : tensors_) {
-      if (!can_be_stage(tensor)) continue;
+      if (!can_be_stage(tensor) || taken_.contains(tensor)) continue;
       if (const double gain = bands_.gain_of(grow(tensor)); gain > 0) results.emplace(gain, tensor);
     }
-    Chains chains;
     for (const auto& [gain, result] : results) {
       const Chain chain = taken_.contains(result) ? Chain() : grow(result);
       for (const Stage& stage : chain.stages) taken_.insert(stage.tensor);
@@ -184,11 +188,25 @@ class ChainFinder {
   BandChooser bands_;
 };
 
+Chains attention_chains(const Graph& graph, const Target& target) {
+  Chains chains;
+  for (const auto& [result, found] : find_attention(graph)) {
+    const std::optional<AttentionForm> form = fit_for_sweeping(found, target);
+    if (!form) continue;
+    Chain& chain = chains[result];
+    for (const Tensor& part : form->parts) chain.stages.push_back({part, {}});
+    chain.stages.back().stored_as = result;
+    chain.attention = std::make_shared<AttentionForm>(*form);
+  }
+  return chains;
+}
+
 }  // namespace
 
 Chains find_chains(const Graph& graph, bool keeps_branches, const Target& target) {
   Chains chains =
-      ChainFinder(graph, keeps_branches ? branch_ends(graph) : std::set<Tensor>(), target).run();
+      ChainFinder(graph, keeps_branches ? branch_ends(graph) : std::set<Tensor>(), target)
+          .run(attention_chains(graph, target));
   for (const Tensor& tensor : tensors_of(graph)) {
     for (const Graph& inner : graphs_in(tensor))
       chains.merge(find_chains(inner, keeps_branches, target));

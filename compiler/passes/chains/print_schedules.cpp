@@ -11,9 +11,10 @@ std::string describe(const ScheduledNest& piece) {
   std::string text =
       fmt::format("    nest {}: about {} cycles\n", to_string(extents_of(piece.nest.axes)),
                   estimate(piece.cost.cycles));
-  if (schedule.lane_axis) {
-    text += fmt::format("      tile: {} x {} lanes along axis {}", schedule.vectors, schedule.lanes,
-                        *schedule.lane_axis);
+  if (schedule.lane_axis || schedule.row_axis) {
+    text += schedule.lane_axis ? fmt::format("      tile: {} x {} lanes along axis {}",
+                                             schedule.vectors, schedule.lanes, *schedule.lane_axis)
+                               : fmt::format("      tile: {} lanes along the sum", schedule.lanes);
     if (schedule.row_axis)
       text += fmt::format(", by {} rows along axis {}", schedule.rows, *schedule.row_axis);
     for (const size_t axis : schedule.unrolled_axes)
@@ -55,7 +56,7 @@ std::string to_string(const Chains& chains) {
   std::string text;
   for (const auto& [result, chain] : chains) {
     if (result != chain.stages.back().stored_as) continue;
-    text += "  chain\n";
+    text += chain.attention ? "  attention, by blocks of keys\n" : "  chain\n";
     for (const Stage& stage : chain.stages) {
       text +=
           fmt::format("    {} in bands of {}{}  # {}\n", to_string(stage.tensor.shape()),

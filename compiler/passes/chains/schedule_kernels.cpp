@@ -4,6 +4,7 @@
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/chains/one_row.h"
+#include "compiler/passes/chains/schedule_attention.h"
 
 namespace kpack {
 namespace {
@@ -121,6 +122,45 @@ std::vector<std::pair<Tensor, Dim>> operands_of(const ScheduledKernel& kernel) {
   return operands;
 }
 
+class Scheduler {
+ public:
+  Scheduler(const Chains& chains, const Target& target) : chains_(chains), target_(target) {}
+
+  void need(const Tensor& tensor) {
+    if (schedules.by_result.contains(tensor) || !seen_.insert(tensor).second) return;
+    if (tensor.as<Compute>() == nullptr || tensor.size() == 0) {
+      for (const Tensor& operand : tensor->operands) need(operand);
+      for (const Graph& inner : graphs_in(tensor)) {
+        for (const Tensor& root : roots_of(inner)) need(root);
+      }
+      return;
+    }
+    const Chain chain =
+        chains_.contains(tensor) ? chains_.at(tensor) : Chain{{{tensor, {}, tensor}}};
+    if (!chain.attention) return add(schedule_chain(chain, target_));
+    for (ScheduledKernel& kernel : schedule_attention(chain, target_)) add(std::move(kernel));
+  }
+
+  Schedules schedules;
+
+ private:
+  void add(ScheduledKernel kernel) {
+    for (const auto& [operand, condition] : operands_of(kernel)) {
+      need(operand);
+      if (condition == 1 || !schedules.by_result.contains(operand)) continue;
+      for (Version& version : schedules.kernels[schedules.by_result.at(operand)].versions)
+        version.condition = min(version.condition, condition);
+    }
+    for (const Tensor& result : kernel.chain.stored())
+      schedules.by_result[result] = schedules.kernels.size();
+    schedules.kernels.push_back(std::move(kernel));
+  }
+
+  const Chains& chains_;
+  const Target& target_;
+  std::set<Tensor> seen_;
+};
+
 }  // namespace
 
 Origin ScheduledKernel::origin() const {
@@ -133,29 +173,9 @@ Origin ScheduledKernel::origin() const {
 }
 
 Schedules schedule_kernels(const Graph& graph, const Chains& chains, const Target& target) {
-  Schedules schedules;
-  std::set<Tensor> seen;
-  const std::function<void(const Tensor&)> need = [&](const Tensor& tensor) {
-    if (schedules.by_result.contains(tensor) || !seen.insert(tensor).second) return;
-    if (tensor.as<Compute>() == nullptr || tensor.size() == 0) {
-      std::ranges::for_each(tensor->operands, need);
-      for (const Graph& inner : graphs_in(tensor)) std::ranges::for_each(roots_of(inner), need);
-      return;
-    }
-    ScheduledKernel kernel = schedule_chain(
-        chains.contains(tensor) ? chains.at(tensor) : Chain{{{tensor, {}, tensor}}}, target);
-    for (const auto& [operand, condition] : operands_of(kernel)) {
-      need(operand);
-      if (condition == 1 || !schedules.by_result.contains(operand)) continue;
-      for (Version& version : schedules.kernels[schedules.by_result.at(operand)].versions)
-        version.condition = min(version.condition, condition);
-    }
-    for (const Tensor& result : kernel.chain.stored())
-      schedules.by_result[result] = schedules.kernels.size();
-    schedules.kernels.push_back(std::move(kernel));
-  };
-  std::ranges::for_each(roots_of(graph), need);
-  return schedules;
+  Scheduler scheduler(chains, target);
+  for (const Tensor& root : roots_of(graph)) scheduler.need(root);
+  return std::move(scheduler.schedules);
 }
 
 }  // namespace kpack

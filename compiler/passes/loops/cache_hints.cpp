@@ -176,9 +176,26 @@ void CacheHints::fetch_inputs(Stmts& tile, const TilePlace& place) const {
     prefetch_next_rows(tile, inputs.tensor(), place.rows, row_elements.constant());
 }
 
+void CacheHints::look_ahead(Stmts& tile, const Lookahead& lookahead, const TilePlace& place) const {
+  const auto read = std::ranges::find(work_.accesses, lookahead.read, &Access::tensor);
+  if (read == work_.accesses.end()) return;
+  // In elements of what it reads: those before this tile, and all of them.
+  int64_t all = volume(extents_of(read->loops)).range().high;
+  Dim before;
+  for (size_t i = tiling_.axes.size(); i-- > 0;) {
+    const Var& axis = tiling_.axes[i].var;
+    if (!read->position.mentions(axis)) continue;
+    before = before + place.corner[i] * all;
+    all *= axis.extent().range().high;
+  }
+  const Expr fetched = Rewriter().replace(nest_.outer, place.outer)(lookahead.fetched);
+  prefetch_in_step(tile, lookahead.read, fetched, lookahead.step, before, all);
+}
+
 Stmts CacheHints::apply(Stmts tile, const TilePlace& place) const {
   Stmts stmts;
   if (nest_.value->has_reduce) {
+    for (const Lookahead& lookahead : lookaheads_) look_ahead(tile, lookahead, place);
     fetch_weights(tile, place);
     fetch_streams(tile);
     fetch_inputs(tile, place);

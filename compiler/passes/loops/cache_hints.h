@@ -22,6 +22,7 @@ class CacheHints {
         schedule_(scheduled.schedule),
         tiling_(scheduled.tiling),
         output_(scheduled.output),
+        lookaheads_(scheduled.lookaheads),
         target_(target),
         work_(nest_) {}
 
@@ -36,12 +37,14 @@ class CacheHints {
   Stmts next_windows(const TilePlace& place) const;
   void fetch_weights(Stmts& tile, const TilePlace& place) const;
   void fetch_streams(Stmts& tile) const;
+  void look_ahead(Stmts& tile, const Lookahead& lookahead, const TilePlace& place) const;
   void fetch_inputs(Stmts& tile, const TilePlace& place) const;
 
   const Nest& nest_;
   const Schedule& schedule_;
   const Tiling& tiling_;
   Tensor output_;
+  const std::vector<Lookahead>& lookaheads_;
   const Target& target_;
   Workload work_;
 };

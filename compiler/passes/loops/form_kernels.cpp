@@ -53,7 +53,9 @@ Stmts write_nests(const BandRun& run, size_t first, size_t last, std::span<const
     if (!loops.empty() && loops[0].first == first) {
       const BandLoop& inner = loops[0];
       loops = loops.subspan(1);
-      append(stmts, loop_over(inner.var, inner.begin, inner.end,
+      Rewriter here;
+      here.replace(run.nests[first].nest.outer, band);
+      append(stmts, loop_over(inner.var, here(inner.begin), here(inner.end),
                               write_nests(run, first, inner.last, loops, band, target)));
       first = inner.last;
       continue;

@@ -20,6 +20,11 @@ void prefetch_next_panel(Stmts& tile, int64_t panel_elements, const RowShare& sh
 /// side.
 void prefetch_next_rows(Stmts& tile, const Tensor& inputs, int64_t rows, int64_t row_elements);
 
+/// Makes a tile's inner loops fetch `fetched`, with `step` as far through its extent as they are
+/// through `all` elements of `read`. Earlier tiles have read `before` of those.
+void prefetch_in_step(Stmts& tile, const Tensor& read, const Expr& fetched, const Var& step,
+                      const Dim& before, int64_t all);
+
 /// Fetches some rows of a square, as they run in memory. The square is `load` over `a` and `b`.
 Stmts prefetch_square(const Expr& load, const Var& a, const Var& b, const RowShare& rows);
 

@@ -90,12 +90,12 @@ class NestWriter {
       }
     }
 
-    const Expr value = split_reductions(outer(interior ? interior_value_ : nest_.value),
-                                        tiling_.lane ? 1 : schedule_.lanes,
-                                        std::ssize(rows) * std::ssize(columns), target_);
+    const Shape spans = extents_of(tiling_.unrolled);
+    const Expr value = split_reductions(
+        outer(interior ? interior_value_ : nest_.value), tiling_.lane ? 1 : schedule_.lanes,
+        std::ssize(rows) * std::ssize(columns) * volume(spans).constant(), target_);
     const Expr element = output_.stored({outer(nest_.position)});
     std::vector<Assignment> tile;
-    const Shape spans = extents_of(tiling_.unrolled);
     for (const Dim& row : rows) {
       for (const Dim& column : columns) {
         for (int64_t point = 0; point < volume(spans).constant(); ++point) {

@@ -225,6 +225,29 @@ Cost cost_of(const Nest& nest, const Workload& work, const Tiling& tiling, const
   return cost_of(nest, work, tiling.lane, volume(extents_of(tiling.unrolled)).constant(), target);
 }
 
+/// A product whose lanes run along its sum still shares loads in a tile: some rows of one operand
+/// meet all the rows of the other, if those are few.
+void choose_tile_of_sums(Schedule& schedule, const Nest& nest, const Workload& work,
+                         const Target& target) {
+  if (target.issues_in_order || schedule.lanes == 1 || work.reductions.size() != 1 ||
+      !work.conditions.empty() || nest.axes.empty())
+    return;
+  const std::optional<SumOfProducts> product = SumOfProducts::match(work.reductions[0]);
+  const Var& row = nest.axes.back();
+  if (!product || product->inputs.mentions(row) == product->weights.mentions(row)) return;
+  const Expr& many = product->inputs.mentions(row) ? product->inputs : product->weights;
+  int64_t few = 1;
+  if (const size_t count = nest.axes.size(); count > 1 && !many.mentions(nest.axes[count - 2])) {
+    const Dim extent = nest.axes[count - 2].extent();
+    if (extent.is_constant() && extent.constant() <= target.tile_registers / 2) {
+      few = extent.constant();
+      schedule.unrolled_axes = {count - 2};
+    }
+  }
+  schedule.row_axis = nest.axes.size() - 1;
+  schedule.rows = std::clamp<int64_t>((target.tile_registers - 1) / few - 1, 1, ample_rows);
+}
+
 /// The tile is chosen already.
 void choose_loops(Schedule& schedule, const Nest& nest, const Workload& work,
                   const Target& target) {
@@ -251,6 +274,8 @@ Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& t
     schedule.lane_axis = number_of(lane, nest);
     TileChooser(nest, work, lane, target).choose(schedule);
     schedule.packed_loads = choose_packed_loads(nest, work, schedule, target);
+  } else {
+    choose_tile_of_sums(schedule, nest, work, target);
   }
   choose_loops(schedule, nest, work, target);
   return schedule;

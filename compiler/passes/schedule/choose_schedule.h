@@ -8,6 +8,14 @@ namespace kpack {
 /// Chooses from the nest's shapes and strides and the target's description alone.
 Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target);
 
+/// While a nest's sums go through `read`, it fetches the load `fetched` for each value of `step`,
+/// in order and at an even pace.
+struct Lookahead {
+  Tensor read;
+  Expr fetched;
+  Var step;
+};
+
 /// A nest that is ready to be written as loops.
 struct ScheduledNest {
   Nest nest;  ///< With its dots and packed operands in place.
@@ -16,8 +24,7 @@ struct ScheduledNest {
   Cost cost;
   Tensor output;
   Expr plain_value = {};  ///< The nest's value without them.
-  /// Operands that it reads once, from memory, and how many elements ahead it should fetch each.
-  std::vector<std::pair<Tensor, Dim>> streams = {};
+  std::vector<Lookahead> lookaheads = {};
 };
 
 /// Makes a nest regular, and schedules each piece.
