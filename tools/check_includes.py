@@ -8,8 +8,9 @@ from pathlib import Path
 COMPILER = [
     f"compiler/{folder}"
     for folder in (
-        "cli driver lower ops frontend passes passes/plan passes/ai_core passes/loops "
-        "passes/chains passes/schedule passes/graph passes/analysis codegen targets ir"
+        "cli driver lower ops frontend passes passes/budget passes/plan passes/ai_core "
+        "passes/loops passes/chains passes/schedule passes/graph passes/analysis "
+        "codegen targets ir"
     ).split()
 ]
 # A folder may include those after it in one of these lists. Precompiled headers only gather others.

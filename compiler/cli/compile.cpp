@@ -157,7 +157,7 @@ void add_options(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(int64_t{1}, max_streams));
   command
       .add_option("--max-arena", request.options.passes.max_arena,
-                  "Fail if the arena needs more bytes")
+                  "A budget for the arena, which the compiler spends time to meet")
       ->check(CLI::NonNegativeNumber);
   command
       .add_option("-j,--jobs", request.options.jobs,

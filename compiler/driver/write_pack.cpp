@@ -71,6 +71,7 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
   PackWriter pack;
   ConstantPool constants;
   std::vector<schema::EntryT> records;
+  std::optional<OverBudget> worst;  // The budget that it names must do for every entry and target.
   for (const Target& target : targets) {
     Backends code(target);
     const std::vector<Entry> entries = source(target);
@@ -82,12 +83,18 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
       record.name = entry.name;
       record.metadata = properties_of(entry);
       if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
-      variants.push_back(compile_variants(entry, twins, options, {code, constants}));
+      try {
+        variants.push_back(compile_variants(entry, twins, options, {code, constants}));
+      } catch (const OverBudget& error) {
+        if (!worst || error.least > worst->least) worst = error;
+      }
     }
+    if (worst) continue;
     for (Backend* backend : code.all()) backend->build(pack, options.jobs, options.on_progress);
     for (size_t i = 0; i < variants.size(); ++i)
       add_variants(records[i], std::move(variants[i]), code);
   }
+  if (worst) throw *std::move(worst);
   const uint32_t segment = pack.add_segment(schema::SegmentKind::constants, constants.take());
   for (schema::EntryT& record : records) {
     for (const auto& variant : record.variants) variant->constants_segment = segment;

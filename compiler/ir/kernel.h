@@ -17,6 +17,8 @@ struct Kernel {
   Dim block_dim = 1;  ///< How many blocks are worth launching. The body is right for any count.
   Dim operations;     ///< Arithmetic, for a profile's rates.
 
+  bool has_overlaps = false;  ///< Its inputs and outputs may share bytes.
+
   std::vector<std::string> failures;  ///< The messages of its checks.
   std::vector<std::pair<Var, int>> dim_slots;
 

@@ -15,7 +15,7 @@ class KeyMaker {
   explicit KeyMaker(const Kernel& kernel) : kernel_(kernel) {}
 
   Fingerprint make() {
-    Fingerprint key;
+    Fingerprint key = Fingerprint().add(kernel_.has_overlaps ? 1 : 0);
     for (const auto* tensors :
          {&kernel_.inputs, &kernel_.outputs, &kernel_.constants, &kernel_.scratch}) {
       key.add(tensors->size());

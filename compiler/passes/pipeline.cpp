@@ -4,6 +4,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/ai_core/use_ai_core.h"
+#include "compiler/passes/budget/meet_budget.h"
 #include "compiler/passes/chains/split_streams.h"
 #include "compiler/passes/graph/choose_layouts.h"
 #include "compiler/passes/graph/fold_constants.h"
@@ -22,6 +23,7 @@
 #include "compiler/passes/plan/inline_loops.h"
 #include "compiler/passes/plan/order_tasks.h"
 #include "compiler/passes/plan/overwrite_operands.h"
+#include "compiler/passes/plan/plan_arena.h"
 #include "compiler/passes/plan/share_io.h"
 #include "packer/support/error.h"
 
@@ -53,11 +55,40 @@ bool keeps_branches(const State& s) { return s.options.streams > 1; }
 bool has_ai_core(const State& s) { return s.target.accelerator && s.target.accelerator->core; }
 bool has_memory_to_spare(const State& s) { return !s.target.has_little_memory; }
 
+void run_through(std::string_view last, State& state);
+
+/// If the budget cannot be met, a host starts again and saves memory as a microcontroller does.
+void spend_budget(State& s) {
+  const Budget budget{*s.options.max_arena, s.options.streams};
+  s.plan = meet_budget(std::move(s.plan), budget, s.schedules, s.target);
+  if (!has_memory_to_spare(s) || s.target.accelerator || s.plan.epoch_count > 1) return;
+  const int64_t spent = budget.spent_by(s.plan);
+  if (spent <= budget.bytes) return;
+  Target target = s.target;
+  target.has_little_memory = true;
+  State again{s.entry, target, s.options, s.pools};
+  again.entry.graph = s.lowered;
+  run_through("meet_budget", again);
+  if (budget.spent_by(again.plan) < spent) s.plan = std::move(again.plan);
+}
+
+/// The buffers of an inlined loop are all alive at once.
+void inline_loops_within_budget(State& s) {
+  if (const auto& bytes = s.options.max_arena) {
+    Plan inlined = inline_loops(s.plan, s.target);
+    if (arena_bytes_of(assign_streams(inlined, s.options.streams)) <= *bytes)
+      s.plan = std::move(inlined);
+  } else {
+    s.plan = inline_loops(std::move(s.plan), s.target);
+  }
+}
+
 const std::vector<Pass>& passes() {
   using enum Form;
   // clang-format off
   static const std::vector<Pass> all = {
-    {"lower", graph, [](State&) {}},  // The graph as the ops define it.
+    {"lower", graph, [](State& s) {  // The graph as the ops define it.
+        if (s.options.max_arena) s.lowered = s.entry.graph; }},
     {"widen_halves", graph, on_graphs(widen_halves)},
     {"prune_channels", graph, on_graphs(prune_channels)},
     {"narrow_products", graph, on_graphs(narrow_products)},
@@ -81,7 +112,7 @@ const std::vector<Pass>& passes() {
 
     {"find_chains", chains,
         [](State& s) { s.chains = find_chains(s.entry.graph, keeps_branches(s), s.target); },
-        [](const State& s) { return s.target.has_cache(); }},
+        [](const State& s) { return s.target.has_cache() && has_memory_to_spare(s); }},
     {"schedule_kernels", schedules,
         [](State& s) { s.schedules = schedule_kernels(s.entry.graph, s.chains, s.target); }},
     {"split_streams", schedules,
@@ -93,8 +124,10 @@ const std::vector<Pass>& passes() {
     {"order_tasks", plan, [](State& s) { s.plan = order_tasks(s.entry.graph, s.target); }},
     {"share_io", plan, [](State& s) { s.plan = share_io(std::move(s.plan), s.target); },
         [](const State& s) { return s.options.shares_io; }},
+    {"meet_budget", plan, spend_budget,
+        [](const State& s) { return s.options.max_arena.has_value(); }},
     {"overwrite_operands", plan, [](State& s) { s.plan = overwrite_operands(std::move(s.plan)); }},
-    {"inline_loops", plan, [](State& s) { s.plan = inline_loops(std::move(s.plan), s.target); },
+    {"inline_loops", plan, inline_loops_within_budget,
         [](const State& s) { return !s.target.wants_small_code && !s.target.accelerator; }},
     {"assign_streams", plan,
         [](State& s) { s.plan = assign_streams(std::move(s.plan), s.options.streams); }},
@@ -107,15 +140,26 @@ const std::vector<Pass>& passes() {
 
 void run(const Pass& pass, State& state) {
   if (!pass.applies(state)) return;
-  within(state.entry.name, [&] { pass.run(state); });
+  pass.run(state);
   if (const auto fault = pass.changes == Form::graph ? find_fault(state.entry.graph) : std::nullopt)
     throw std::logic_error(fmt::format("after {}: {}", pass.name, *fault));
 }
 
+void run_through(std::string_view last, State& state) {
+  for (const Pass& pass : passes()) {
+    run(pass, state);
+    if (pass.name == last) return;
+  }
+}
+
 }  // namespace
 
-void run_passes(Compilation& compilation) {
-  for (const Pass& pass : passes()) run(pass, compilation);
+void run_passes(Compilation& compilation) try {
+  run_through(passes().back().name, compilation);
+} catch (const OverBudget& error) {
+  throw OverBudget(error.least, compilation.entry.name + ": " + error.what());
+} catch (const Error& error) {
+  throw Error("{}: {}", compilation.entry.name, error.what());
 }
 
 std::vector<std::string_view> printable_passes() {
@@ -127,17 +171,15 @@ std::vector<std::string_view> printable_passes() {
 }
 
 std::string print_after(std::string_view name, Compilation& compilation) {
-  for (const Pass& pass : passes()) {
-    run(pass, compilation);
-    if (pass.name != name) continue;
-    switch (pass.changes) {
-      case Form::chains: return to_string(compilation.chains);
-      case Form::schedules: return to_string(compilation.schedules);
-      case Form::plan: return to_string(compilation.plan);
-      default: return to_string(compilation.entry.graph);
-    }
+  const auto pass = std::ranges::find(passes(), name, &Pass::name);
+  if (pass == passes().end()) throw Error("there is no pass \"{}\"", name);
+  within(compilation.entry.name, [&] { run_through(name, compilation); });
+  switch (pass->changes) {
+    case Form::chains: return to_string(compilation.chains);
+    case Form::schedules: return to_string(compilation.schedules);
+    case Form::plan: return to_string(compilation.plan);
+    default: return to_string(compilation.entry.graph);
   }
-  throw Error("there is no pass \"{}\"", name);
 }
 
 }  // namespace kpack

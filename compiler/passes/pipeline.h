@@ -20,6 +20,7 @@ struct Compilation {
   const PassOptions& options;
   Pools pools;
 
+  Graph lowered = {};  ///< To start again from, if there is a budget.
   Chains chains = {};
   Schedules schedules = {};
   Plan plan = {};

@@ -54,6 +54,10 @@ class BodyEmitter {
   /// Tested at the bottom, so that what the body does first can be hoisted.
   void emit_loop(const Stmt& loop) {
     Value* begin = exprs_.emit(loop.begin);
+    if (loop.end - loop.begin == 1) {  // LLVM would hoist what it can out of the one trip.
+      exprs_.bind(loop.var, begin);
+      return emit(loop.body);
+    }
     Value* end = exprs_.emit(loop.end);
     llvm::BasicBlock* before = ir_.GetInsertBlock();
     llvm::BasicBlock* body = new_block();
@@ -191,7 +195,7 @@ llvm::Function* emit_part(const Kernel& kernel, const Stmts& stmts, const Target
   ExprEmitter exprs(ir, kernel, target);
   unsigned next = 0;
   for (const Tensor& tensor : tensors) {
-    body->addParamAttr(next, Attribute::NoAlias);
+    if (!kernel.has_overlaps) body->addParamAttr(next, Attribute::NoAlias);
     exprs.bind(tensor, body->getArg(next++));
   }
   for (const Tensor& scratch : kernel.scratch) {

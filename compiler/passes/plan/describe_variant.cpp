@@ -131,8 +131,10 @@ class VariantWriter {
       const Buffer& buffer = plan_.buffers[i];
       peak += fmt::format("\n  {} bytes from {}", buffer.bytes().range().high, buffer.origin.text);
     }
-    throw Error("the arena needs {} bytes, but --max-arena is {}; at its peak it holds{}",
-                arena_.bytes.range.high, limit, peak);
+    const int64_t least = arena_.bytes.range.high;
+    throw OverBudget(least, fmt::format("the arena needs at least {} bytes, but --max-arena is {}; "
+                                        "at its peak it holds{}",
+                                        least, limit, peak));
   }
 
   /// Indices are as wide as pointers. A size that only a run decides cannot pass this either, since

@@ -5,6 +5,7 @@
 #include "compiler/passes/plan/plan.h"
 #include "packer/constant_pool.h"
 #include "packer/pack_writer.h"
+#include "packer/support/error.h"
 
 namespace kpack {
 
@@ -19,6 +20,13 @@ struct UnlinkedVariant {
   schema::VariantT record;
   /// For each kernel of the record that has code: its back end, and its number there.
   std::map<size_t, std::pair<const Backend*, uint32_t>> functions;
+};
+
+/// The arena cannot be made as small as the user asks.
+struct OverBudget : Error {
+  OverBudget(int64_t least, const std::string& message) : Error("{}", message), least(least) {}
+
+  int64_t least;
 };
 
 /// Turns a plan into its record: sizes become a dim program, buffers get addresses in the arena,

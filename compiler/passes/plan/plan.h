@@ -57,18 +57,28 @@ struct Phase {
   std::vector<size_t> sized_outputs;
 };
 
+/// Two buffers that may share bytes although both are alive, since one is written only where the
+/// other has been read. For that, `lower` must start at least `distance` below `upper`.
+struct Overlap {
+  size_t lower;
+  size_t upper;
+  int64_t distance;
+};
+
 struct Plan {
   std::vector<Buffer> buffers;  ///< The inputs, then the outputs, then the rest.
   size_t input_count = 0;
   size_t output_count = 0;
   /// Empty, or for each input and output, the buffer in the arena that stands for it.
   std::vector<size_t> shared;
+  std::vector<Overlap> overlaps;
   std::vector<Guard> guards;  ///< Those that input shapes decide.
   std::vector<Phase> phases;
   size_t epoch_count = 1;
   std::vector<Var> growing_dims;
   size_t stream_count = 1;
   size_t event_count = 0;
+  bool counts_bytes = false;  ///< Its user does, so a smaller arena is worth a search.
 
   size_t whole_of(size_t buffer) const { return buffers[buffer].whole.value_or(buffer); }
 };

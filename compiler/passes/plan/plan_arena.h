@@ -26,4 +26,10 @@ struct Arena {
 /// above those of earlier ones, which therefore never move.
 Arena plan_arena(const Plan& plan, schema::Space space, DimProgram& program);
 
+/// The bytes that a buffer takes up in an arena, for the present input shapes.
+Dim room_for(const Buffer& buffer);
+
+/// The most that the arena of a plan with one epoch would take.
+int64_t arena_bytes_of(const Plan& plan);
+
 }  // namespace kpack

@@ -25,6 +25,7 @@ void check_sharing(const Plan& plan, const Target& target) {
 
 Plan share_io(Plan plan, const Target& target) {
   check_sharing(plan, target);
+  plan.counts_bytes = true;
   const size_t edges = plan.input_count + plan.output_count;
   for (size_t i = 0; i < edges; ++i) {
     Buffer place = plan.buffers[i];
