@@ -152,16 +152,23 @@ Tensor rotate_pairs(const Tensor& x, const Tensor& cosine, const Tensor& sine, b
           x.dim(3));
   const Tensor cosines = broadcast_to(cosine, {x.dim(0), x.dim(2), half});
   const Tensor sines = broadcast_to(sine, cosines.shape());
-  const auto turned = [&](bool second) {
-    return compute(x.dtype(), splice(x.shape(), 3, half), [&](const Index& i) {
-      const Expr a = x(splice(i, 3, interleaved ? 2 * i[3] : i[3]));
-      const Expr b = x(splice(i, 3, interleaved ? 2 * i[3] + 1 : i[3] + half));
-      const Index angle = {i[0], i[2], i[3]};
-      return second ? a * sines(angle) + b * cosines(angle) : a * cosines(angle) - b * sines(angle);
-    });
+  // The first or second member of the pair that `i` names.
+  const auto turned = [&](const Index& i, bool second) {
+    const Expr a = x(splice(i, 3, interleaved ? 2 * i[3] : i[3]));
+    const Expr b = x(splice(i, 3, interleaved ? 2 * i[3] + 1 : i[3] + half));
+    const Index angle = {i[0], i[2], i[3]};
+    return second ? a * sines(angle) + b * cosines(angle) : a * cosines(angle) - b * sines(angle);
   };
-  const Tensor rotated = reshape(stack({turned(false), turned(true)}, interleaved ? 4 : 3),
-                                 splice(x.shape(), 3, 2 * half));
+  const Shape shape = splice(x.shape(), 3, 2 * half);
+  const auto members = [&](bool second) {
+    return compute(x.dtype(), splice(x.shape(), 3, half),
+                   [&](const Index& i) { return turned(i, second); });
+  };
+  const Tensor rotated = interleaved ? reshape(stack({members(false), members(true)}, 4), shape)
+                                     : compute(x.dtype(), shape, [&](const Index& i) {
+                                         return when(i[3] < half, turned(i, false),
+                                                     turned(splice(i, 3, i[3] - half), true));
+                                       });
   return concat({rotated, slice(x, 3, 2 * half, x.dim(3) - 2 * half)}, 3);
 }
 

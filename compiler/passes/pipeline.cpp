@@ -11,11 +11,13 @@
 #include "compiler/passes/graph/fold_scales.h"
 #include "compiler/passes/graph/fuse.h"
 #include "compiler/passes/graph/keep_weights_narrow.h"
+#include "compiler/passes/graph/merge_repeats.h"
 #include "compiler/passes/graph/narrow_products.h"
 #include "compiler/passes/graph/prune_channels.h"
 #include "compiler/passes/graph/quicken_softmax.h"
 #include "compiler/passes/graph/spread_operands.h"
 #include "compiler/passes/graph/transpose_edges.h"
+#include "compiler/passes/graph/trim_unread.h"
 #include "compiler/passes/graph/use_winograd.h"
 #include "compiler/passes/graph/widen_halves.h"
 #include "compiler/passes/loops/form_kernels.h"
@@ -100,10 +102,12 @@ const std::vector<Pass>& passes() {
     {"use_ai_core", graph, [](State& s) {
         s.entry.graph = use_ai_core(std::move(s.entry.graph), *s.target.accelerator,
                                     s.options.allows_fallback, keeps_branches(s)); }, has_ai_core},
+    {"trim_unread", graph, on_graphs(trim_unread)},
     {"fold_constants", graph, on_graphs(fold_constants)},
     {"fuse", graph, [](State& s) {
         const auto each = [&](Graph g) { return fuse(std::move(g), keeps_branches(s)); };
         s.entry.graph = for_each_graph(std::move(s.entry.graph), each); }},
+    {"merge_repeats", graph, on_graphs(merge_repeats), has_memory_to_spare},
     {"fold_scales", graph, on_graphs(fold_scales)},
     {"quicken_softmax", graph, on_graphs(quicken_softmax)},
     {"choose_layouts", graph, on_graphs(choose_layouts)},

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import Pack, assert_close, model, node, runnable_targets, sample
+from harness import Pack, assert_close, check, model, node, runnable_targets, sample
+from onnx import helper
 
 LOWEST = np.finfo(np.float32).min
 
@@ -128,3 +129,25 @@ def test_the_attention_op_needs_no_memory_for_its_scores(tmp_path, dtype):
     for queries, keys in [(1, 300), (130, 130)]:
         inputs = operands(6, 2, 32, queries, keys, dtype, batch=2)
         assert_close(pack.run(*inputs), [expected(*inputs, causal(queries, keys, earlier=0))])
+
+
+@pytest.mark.parametrize("window", [-1, 70])
+def test_grouped_attention_follows_onnx_runtime_over_a_long_cache(tmp_path, window):
+    op = node("GroupQueryAttention", "q k v pk pv last total cos sin", "y nk nv")
+    op.domain = "com.microsoft"
+    options = {"num_heads": 6, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": window}
+    op.attribute.extend(helper.make_attribute(*item) for item in options.items())
+    widths = {"q": 96, "k": 32, "v": 32}
+    inputs = {name: (np.float32, [1, "s", width]) for name, width in widths.items()}
+    inputs |= dict.fromkeys(["pk", "pv"], (np.float32, [1, 2, "p", 16]))
+    inputs |= {"last": (np.int32, [1]), "total": (np.int32, [])}
+    angles = {"cos": np.cos(sample(600, 8)), "sin": np.sin(sample(600, 8))}
+    source = model([op], inputs, "y nk nv", angles)
+    source.opset_import.append(helper.make_opsetid(op.domain, 1))
+
+    def step(tokens, past):
+        fresh = [sample(1, tokens, width, seed=i) for i, width in enumerate(widths.values())]
+        caches = [sample(1, 2, past, 16, seed=i) for i in (0, 1)]
+        return [*fresh, *caches, np.int32([past + tokens - 1]), np.int32(past + tokens)]
+
+    check(tmp_path, source, step(150, 0), step(1, 500), step(20, 300), flags=["--dim", "p=0..512"])
