@@ -7,6 +7,7 @@ if catch2.found()
     'compiler/codegen/math_test.cpp',
     'compiler/codegen/routines_test.cpp',
     'compiler/driver/driver_test.cpp',
+    'compiler/ir/columns_test.cpp',
     'compiler/ir/dim_test.cpp',
     'compiler/ir/graph_test.cpp',
     'compiler/passes/graph_test.cpp',

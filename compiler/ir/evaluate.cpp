@@ -3,14 +3,19 @@
 #include "compiler/ir/evaluate.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <utility>
 
+#include "compiler/ir/columns.h"
 #include "compiler/ir/rewrite.h"
 #include "packer/support/error.h"
 
 namespace kpack {
 namespace {
+
+/// The points of a batch. A few dozen columns of them still fit in the nearest caches.
+constexpr int64_t max_batch = 512;
 
 using Column = Scalar*;  ///< One value per point of the batch.
 using Steps = std::vector<std::function<void()>>;
@@ -27,21 +32,34 @@ class Machine {
     for (const auto& [dim, value] : dims) vars_[dim.get()] = filled({value});
   }
 
+  /// A batch is some steps along one axis, with all the axes inside that one whole.
   void fill(const Array& result, const Compute& compute) {
-    std::vector<Column> axes;
+    if (result.size() == 0) return;
+    std::vector<Column> axes = {filled({})};  // So that even a scalar has one.
     for (const Var& axis : compute.axes) axes.push_back(vars_[axis.get()] = filled({}));
     const Scalar* values = translate(compute.body);
-    std::vector<int64_t> position(axes.size());
+    std::vector<int64_t> shape = result.shape();
+    shape.insert(shape.begin(), 1);
+    size_t cut = shape.size() - 1;
+    int64_t inner = 1;
+    for (; cut > 0 && inner * shape[cut] <= capacity_; inner *= shape[cut--]) {
+      for (int64_t i = 0; i < capacity_; ++i) axes[cut][i] = {i / inner % shape[cut]};
+    }
+    std::vector<int64_t> steps_taken;
+    for (int64_t i = 0; i < capacity_; ++i) steps_taken.push_back(i / inner);
+
     for (int64_t first = 0; first < result.size(); first += count_) {
-      count_ = std::min(capacity_, result.size() - first);
-      for (int64_t i = 0; i < count_; ++i) {
-        for (size_t axis = 0; axis < axes.size(); ++axis) axes[axis][i] = {position[axis]};
-        for (size_t axis = axes.size(); axis-- > 0; position[axis] = 0) {
-          if (++position[axis] < result.shape()[axis]) break;
-        }
+      int64_t rest = first / inner;
+      const int64_t start = rest % shape[cut];
+      count_ = std::min(capacity_ / inner, shape[cut] - start) * inner;
+      std::ranges::transform(steps_taken, axes[cut], [&](int64_t i) { return Scalar{start + i}; });
+      for (size_t axis = cut; axis-- > 0;) {
+        rest /= shape[axis + 1];
+        const Scalar index{rest % shape[axis]};
+        if (axes[axis]->integer != index.integer) std::fill_n(axes[axis], capacity_, index);
       }
       run_all(steps_);
-      for (int64_t i = 0; i < count_; ++i) result.set(first + i, values[i]);
+      write_column(result, first, {values, static_cast<size_t>(count_)});
     }
   }
 
@@ -53,13 +71,22 @@ class Machine {
  private:
   Column filled(Scalar value) { return columns_.emplace_back(capacity_, value).data(); }
 
+  std::span<Scalar> batch(Column column) const { return {column, static_cast<size_t>(count_)}; }
+
+  /// Adds a step that fills a new column.
+  template <typename Function>
+  Column whole(const Function& write) {
+    Column result = filled({});
+    steps_.emplace_back([this, result, write] { write(batch(result)); });
+    return result;
+  }
+
   template <typename Function>
   Column each(const Function& value_at) {
-    Column result = filled({});
-    steps_.emplace_back([this, result, value_at] {
-      for (int64_t i = 0; i < count_; ++i) result[i] = value_at(i);
+    return whole([value_at](std::span<Scalar> results) {
+      const Function local = value_at;  // No store to the results can change this.
+      for (int64_t i = 0; Scalar& result : results) result = local(i++);
     });
-    return result;
   }
 
   /// Collects the steps of `body` apart. What they compute is not reused afterwards.
@@ -71,18 +98,37 @@ class Machine {
     return std::exchange(steps_, std::move(outer));
   }
 
+  Column applied(Op op, DType type, const Scalar* a, const Scalar* b) {
+    return whole([=](std::span<Scalar> results) { apply_column(op, type, a, b, results); });
+  }
+
+  Column converted(Op op, DType from, DType to, const Scalar* a) {
+    return whole([=](std::span<Scalar> results) { convert_column(op, from, to, a, results); });
+  }
+
   Column integer(Op op, const Scalar* a, const Scalar* b) {
-    return each([=](int64_t i) { return apply(op, DType::int64, a[i], b[i]); });
+    return applied(op, DType::int64, a, b);
   }
 
   Column translate(const Atom& atom) {
     if (atom.formula) return translate(Expr(atom.formula));
     if (atom.is_var()) return vars_.at(&atom);
     if (atom.value) return translate(Expr(atom.value));
+    if (const auto known = known_.find(atom.fingerprint); known != known_.end())
+      return known->second;
+    return known_[atom.fingerprint] = translate_anew(atom);
+  }
+
+  Column translate_anew(const Atom& atom) {
     const Scalar* a = translate(atom.left);
     const Scalar* b = translate(atom.right);
     if (atom.kind != Atom::Kind::divide)
       return integer(atom.kind == Atom::Kind::minimum ? Op::minimum : Op::maximum, a, b);
+    const auto divisor = static_cast<uint64_t>(std::max<int64_t>(atom.right.constant(), 0));
+    if (atom.right.is_constant() && std::has_single_bit(divisor))
+      return each([a, shift = std::countr_zero(divisor)](int64_t i) {
+        return Scalar{a[i].integer >> shift};
+      });
     return each([=](int64_t i) {
       return Scalar{b[i].integer < 1 ? 0 : floor_divide(a[i].integer, b[i].integer)};
     });
@@ -117,8 +163,8 @@ class Machine {
 
   Column load(const Expr& x) {
     const Scalar* position = translate(position_of(x));
-    return each([position, &array = array_of(x), active = active_](int64_t i) {
-      return active[i].integer != 0 ? array.at(checked(array, position[i])) : Scalar{};
+    return whole([position, &array = array_of(x), active = active_](std::span<Scalar> results) {
+      read_column(array, position, active, results);
     });
   }
 
@@ -154,11 +200,10 @@ class Machine {
       for (int64_t k = 0; k < extent->integer; ++k) {
         std::fill_n(var, count_, Scalar{k});
         run_all(body);
-        for (int64_t i = 0; i < count_; ++i) total[i] = apply(op, type, total[i], item[i]);
+        apply_column(op, type, total, item, batch(total));
       }
     });
-    if (depth > 0) return total;
-    return each([=, to = x.dtype()](int64_t i) { return convert(Op::cast, type, to, total[i]); });
+    return depth > 0 ? total : converted(Op::cast, type, x.dtype(), total);
   }
 
   Column operation(const Expr& x) {
@@ -166,9 +211,8 @@ class Machine {
     const DType type = x[0].dtype();
     const Scalar* a = translate(x[0]);
     const Scalar* b = x->operands.size() > 1 ? translate(x[1]) : a;
-    if (op == Op::cast || op == Op::bitcast)
-      return each([=, to = x.dtype()](int64_t i) { return convert(op, type, to, a[i]); });
-    if (op != Op::check) return each([=](int64_t i) { return apply(op, type, a[i], b[i]); });
+    if (op == Op::cast || op == Op::bitcast) return converted(op, type, x.dtype(), a);
+    if (op != Op::check) return applied(op, type, a, b);
     return each([a, x, active = active_](int64_t i) {
       if (active[i].integer != 0 && a[i].integer == 0) throw Error("{}", x->message);
       return a[i];
@@ -178,11 +222,10 @@ class Machine {
   Column translate_anew(const Expr& x) {
     switch (x->op) {
       case Op::literal: return filled(x->value);
-      case Op::index:
-        return each([exact = translate(x->dims[0]), type = x.dtype()](int64_t i) {
-          return scalar_of(type, exact[i].integer);
-        });
-      case Op::holds: return integer(Op::less_equal, filled({0}), translate(x->dims[0]));
+      case Op::index: return converted(Op::cast, DType::int64, x.dtype(), translate(x->dims[0]));
+      case Op::holds:
+        return each(
+            [a = translate(x->dims[0])](int64_t i) { return Scalar{a[i].integer >= 0 ? 1 : 0}; });
       case Op::load: return load(x);
       case Op::fma: return translate(x[0] * x[1] + x[2]);
       case Op::select:
@@ -260,7 +303,7 @@ std::vector<Array> Evaluator::run(const Tensor& tensor) {
   if (const auto* compute = tensor.as<Compute>()) {
     for (size_t i = 0; i < tensor->operands.size(); ++i) arrays[tensor->operands[i]] = operand(i);
     const Array result = allocate(tensor);
-    Machine(std::move(arrays), dims_, std::clamp<int64_t>(result.size(), 1, 256))
+    Machine(std::move(arrays), dims_, std::clamp<int64_t>(result.size(), 1, max_batch))
         .fill(result, *compute);
     return {result};
   }

@@ -1,6 +1,7 @@
 compiler_sources += files(
   'array.cpp',
   'bounds.cpp',
+  'columns.cpp',
   'dim.cpp',
   'dtype.cpp',
   'evaluate.cpp',

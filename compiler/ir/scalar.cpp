@@ -13,6 +13,14 @@ namespace {
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
+constexpr int double_fraction_bits = 52;
+constexpr int double_bias = 1023;
+
+/// Much quicker than `std::ldexp`, for a normal result.
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(int64_t{exponent + double_bias} << double_fraction_bits);
+}
+
 struct HalfFormat {
   int fraction_bits;
   int bias;
@@ -27,11 +35,15 @@ uint16_t encode_half(HalfFormat format, double value) {
   const int overflow = (2 * format.bias + 1) << format.fraction_bits;
   if (std::isnan(value))
     return static_cast<uint16_t>(sign | overflow | 1 << (format.fraction_bits - 1));
-  if (std::isinf(value)) return static_cast<uint16_t>(sign | overflow);
   // Rounding up out of the fraction carries into the exponent, which is just what is wanted.
-  const int exponent = std::max(std::ilogb(value), 1 - format.bias);
-  const auto units = static_cast<int>(
-      std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
+  const double magnitude = std::abs(value);
+  const auto biased = static_cast<int>(std::bit_cast<int64_t>(magnitude) >> double_fraction_bits);
+  const int exponent = std::max(biased - double_bias, 1 - format.bias);
+  if (exponent > format.bias) return static_cast<uint16_t>(sign | overflow);
+  // Beside so large a number, a sum has no room for a fraction.
+  const double whole = power_of_two(double_fraction_bits);
+  const auto units =
+      static_cast<int>(magnitude * power_of_two(format.fraction_bits - exponent) + whole - whole);
   const int bits = ((exponent + format.bias - 1) << format.fraction_bits) + units;
   return static_cast<uint16_t>(sign | std::min(bits, overflow));
 }
@@ -40,10 +52,10 @@ double decode_half(HalfFormat format, uint16_t bits) {
   const int one = 1 << format.fraction_bits;
   const int fraction = bits & (one - 1);
   const int exponent = (bits & 0x7fff) >> format.fraction_bits;
-  double value = std::ldexp(exponent == 0 ? fraction : one + fraction,
-                            std::max(exponent, 1) - format.bias - format.fraction_bits);
+  double value = (exponent == 0 ? fraction : one + fraction) *
+                 power_of_two(std::max(exponent, 1) - format.bias - format.fraction_bits);
   if (exponent == 2 * format.bias + 1) value = fraction == 0 ? infinity : not_a_number;
-  return (bits & 0x8000) != 0 ? -value : value;
+  return std::copysign(value, static_cast<int16_t>(bits));
 }
 
 Scalar rounded(DType type, double value) {
@@ -191,7 +203,11 @@ void write_scalar(DType type, Scalar value, std::byte* element) {
     std::memcpy(element, &narrow, sizeof narrow);
     return;
   }
-  if (is_half(type)) value = {encode_half(format_of(type), value.real)};
+  if (is_half(type)) {
+    const uint16_t bits = encode_half(format_of(type), value.real);
+    std::memcpy(element, &bits, sizeof bits);
+    return;
+  }
   std::memcpy(element, &value, static_cast<size_t>(size_of(type)));
 }
 
