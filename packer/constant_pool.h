@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <tuple>
 
 #include "packer/support/files.h"
 
@@ -13,10 +12,16 @@ class ConstantPool {
   /// Gives the offset of a copy of `bytes`.
   uint64_t add(Bytes bytes);
 
-  std::vector<std::byte> take() { return std::move(bytes_); }
+  /// Leaves the pool empty.
+  std::vector<std::byte> take();
 
  private:
-  std::vector<std::byte> bytes_;
+  bool holds(size_t offset, Bytes bytes) const;
+  void append(Bytes bytes);
+
+  /// All but the last are full. One vector would hold every weight twice whenever it grew.
+  std::vector<std::vector<std::byte>> blocks_;
+  size_t size_ = 0;
   std::multimap<uint64_t, uint64_t> offsets_;  ///< By hash.
 };
 

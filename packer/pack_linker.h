@@ -4,8 +4,13 @@
 
 namespace kpack {
 
-/// Adds every entry of a verified pack, with its segments. Its code and weights are
-/// copied as they are. Throws an Error if an entry's name is taken.
-void link_pack(PackWriter& writer, Bytes pack);
+struct NamedPack {
+  std::string name;  ///< For messages.
+  Bytes bytes;
+};
+
+/// Puts every entry of some verified packs into one. Code is copied as it is, and a weight that
+/// several of them have is stored once. Throws an Error if two entries have one name.
+PackWriter link_packs(const std::vector<NamedPack>& packs);
 
 }  // namespace kpack

@@ -1,3 +1,5 @@
+#include <deque>
+
 #include "compiler/cli/commands.h"
 #include "compiler/cli/execute/runner.h"
 #include "packer/pack_linker.h"
@@ -11,20 +13,21 @@ struct Arguments {
 };
 
 void run(const Arguments& arguments) {
-  PackWriter writer;
+  std::deque<runtime::Pack> open;
+  std::vector<NamedPack> packs;
   std::map<std::string, std::string> sources;  // By entry.
   for (const std::string& path : arguments.packs) {
     about(path, [&] {
-      const runtime::Pack pack = open_verified(path);
+      const runtime::Pack& pack = open.emplace_back(open_verified(path));
       for (const std::string& entry : pack.entries()) {
         const auto [first, is_new] = sources.try_emplace(entry, path);
         if (!is_new)
           throw Error("two entries are named \"{}\"; the other is in {}", entry, first->second);
       }
-      link_pack(writer, contents_of(pack));
+      packs.push_back({path, contents_of(pack)});
     });
   }
-  write_file(arguments.output, writer.finish());
+  write_file(arguments.output, link_packs(packs).finish());
 }
 
 }  // namespace

@@ -118,9 +118,8 @@ TEST_CASE("an entry's metadata keeps every byte, through a link too") {
   PackWriter first;
   first.add_entry(std::move(entry));
   const LoadedPack plain(classifier(DimSpec::fixed(2)));
-  PackWriter linked;
-  link_pack(linked, bytes_of(first));
-  link_pack(linked, {plain.bytes().data(), plain.size()});
+  PackWriter linked =
+      link_packs({{"first", bytes_of(first)}, {"plain", {plain.bytes().data(), plain.size()}}});
   const Fenced bytes = aligned_copy(bytes_of(linked));
   const runtime::Pack pack(bytes.data(), bytes.size());
 
