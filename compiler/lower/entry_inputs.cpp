@@ -62,7 +62,7 @@ ShapeSpec InputMaker::shape_of(const TensorSpec& input) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     DimSpec& dim = shape[axis];
     if (dim.name.empty()) dim.name = fmt::format("{}.{}", input.name, axis);
-    if (!dim.is_fixed()) dims_.insert(dim.name);
+    if (!dim.is_fixed()) names_.dims.insert(dim.name);
     if (wanted) override_with(dim, (*wanted)[axis]);
     if (const auto given = overrides_.dims.find(dim.name); given != overrides_.dims.end())
       override_with(dim, given->second);
@@ -76,8 +76,8 @@ std::vector<Tensor> InputMaker::make(const ModelGraph& graph, const DimRanges& f
   std::vector<ShapeSpec> shapes;
   std::map<std::string, DimSpec> ranges;
   for (const TensorSpec& input : graph.inputs) {
-    inputs_.insert(input.name);
-    tensors_.insert(input.name);
+    names_.inputs.insert(input.name);
+    names_.tensors.insert(input.name);
     within(fmt::format("input \"{}\"", input.name), [&] {
       if (input.dtype == DType::none)
         throw Error("the type {} is not supported", input.foreign_type);
@@ -131,18 +131,25 @@ Tensor InputMaker::tensor_for(const TensorSpec& input, const Shape& shape) const
   });
 }
 
-void InputMaker::check_all_used() const {
-  const auto check = [](const auto& given, const std::set<std::string>& known,
-                        std::string_view flag, std::string_view kind) {
+void check_all_used(const InputOverrides& overrides,
+                    const std::multimap<std::string, KnownNames>& names) {
+  const auto check = [&](const auto& given, std::set<std::string> KnownNames::* list,
+                         std::string_view flag, std::string_view kind) {
     for (const auto& [name, value] : given) {
+      std::set<std::string> known;
+      for (const auto& [entry, its] : names) {
+        const std::string prefix = entry + ':';
+        for (const std::string& each : its.*list)
+          known.insert(each != name && name.starts_with(prefix) ? prefix + each : each);
+      }
       if (known.contains(name)) continue;
       throw Error("{} names \"{}\", but there is no such {}; there {}{}", flag, name, kind,
                   known.empty() ? "are none" : "are ", fmt::join(known, ", "));
     }
   };
-  check(overrides_.dims, dims_, "--dim", "symbolic dim");
-  check(overrides_.shapes, tensors_, "--shape", "input or other tensor");
-  check(overrides_.constants, inputs_, "--const", "input");
+  check(overrides.dims, &KnownNames::dims, "--dim", "symbolic dim");
+  check(overrides.shapes, &KnownNames::tensors, "--shape", "input or other tensor");
+  check(overrides.constants, &KnownNames::inputs, "--const", "input");
 }
 
 }  // namespace kpack

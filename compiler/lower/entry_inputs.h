@@ -7,7 +7,18 @@ namespace kpack {
 /// The symbolic dims of one entry, by name.
 using Symbols = std::map<std::string, Dim>;
 
-/// Makes the tensors for the inputs of entries, from what files declare and the user overrides.
+/// The names that overrides may have, as far as lowering has met them.
+struct KnownNames {
+  std::set<std::string> inputs;
+  std::set<std::string> tensors;  ///< The inputs, and the others that have been named.
+  std::set<std::string> dims;
+};
+
+/// Throws an Error if an override has matched nothing. `names` are by entry.
+void check_all_used(const InputOverrides& overrides,
+                    const std::multimap<std::string, KnownNames>& names);
+
+/// Makes the tensors for the inputs of an entry, from what files declare and the user overrides.
 class InputMaker {
  public:
   explicit InputMaker(const InputOverrides& overrides) : overrides_(overrides) {}
@@ -20,19 +31,16 @@ class InputMaker {
                            std::map<Tensor, Shape>& in_branch);
 
   /// For the tensors inside one entry.
-  RangeFinder range_finder() { return {overrides_, dims_, tensors_}; }
+  RangeFinder range_finder() { return {overrides_, names_.dims, names_.tensors}; }
 
-  /// Throws an Error if an override has matched nothing.
-  void check_all_used() const;
+  const KnownNames& names() const { return names_; }
 
  private:
   ShapeSpec shape_of(const TensorSpec& input);
   Tensor tensor_for(const TensorSpec& input, const Shape& shape) const;
 
   const InputOverrides& overrides_;
-  std::set<std::string> inputs_;
-  std::set<std::string> tensors_;  ///< The inputs, and the others that have been named.
-  std::set<std::string> dims_;
+  KnownNames names_;
 };
 
 }  // namespace kpack

@@ -9,6 +9,7 @@
 #include "compiler/lower/cases.h"
 #include "compiler/lower/edge_quantization.h"
 #include "compiler/lower/entry_inputs.h"
+#include "compiler/lower/entry_overrides.h"
 #include "compiler/lower/foreign.h"
 #include "compiler/lower/op_record.h"
 #include "compiler/lower/support.h"
@@ -309,15 +310,19 @@ Entry lower_model(const Model& model, InputMaker& maker, const Placement& placem
 std::vector<Entry> lower_models(const std::vector<Model>& models, const InputOverrides& overrides,
                                 const Placement& placement, FileLog* files) {
   check_support(models, placement);
-  InputMaker maker(overrides);
+  std::multimap<std::string, KnownNames> names;
   FileLog unwanted;
   std::vector<Entry> entries;
   entries.reserve(models.size());
-  for (const Model& model : models)
+  for (const Model& model : models) {
+    const InputOverrides own = overrides_for(model, models, overrides);
+    InputMaker maker(own);
     entries.push_back(within(model.source, [&] {
       return lower_model(model, maker, placement, files != nullptr ? *files : unwanted);
     }));
-  maker.check_all_used();
+    names.emplace(model.name, maker.names());
+  }
+  check_all_used(overrides, names);
   return entries;
 }
 

@@ -4,6 +4,7 @@ compiler_sources += files(
   'dim_ranges.cpp',
   'edge_quantization.cpp',
   'entry_inputs.cpp',
+  'entry_overrides.cpp',
   'foreign.cpp',
   'lower_model.cpp',
   'op_record.cpp',
