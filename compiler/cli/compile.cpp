@@ -147,8 +147,12 @@ void add_options(CLI::App& command, Arguments& arguments) {
                    "For an Ascend target, run on the CPU what the device cannot");
   command.add_flag("--carry-state", request.carries_state,
                    "Make a TFLite model's variables inputs and outputs");
-  command.add_flag("--no-winograd", request.options.passes.avoids_winograd,
-                   "Compute every convolution directly");
+  CLI::Option* direct = command.add_flag("--no-winograd", request.options.passes.avoids_winograd,
+                                         "Compute every convolution directly");
+  command
+      .add_flag("--full-winograd", request.options.passes.spends_on_winograd,
+                "Enlarge the weights of convolutions wherever that saves time")
+      ->excludes(direct);
   command.add_flag("--share-io", request.options.passes.shares_io,
                    "Put inputs and outputs in the arena; a run may overwrite the inputs");
   command

@@ -70,6 +70,7 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
                       const BuildOptions& options, const EntrySource& resizable) {
   PackWriter pack;
   ConstantPool constants;
+  StoredForms forms(targets);
   std::vector<schema::EntryT> records;
   std::optional<OverBudget> worst;  // The budget that it names must do for every entry and target.
   for (const Target& target : targets) {
@@ -84,7 +85,7 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
       record.metadata = properties_of(entry);
       if (entry.op) record.op = std::make_unique<schema::OpT>(*entry.op);
       try {
-        variants.push_back(compile_variants(entry, twins, options, {code, constants}));
+        variants.push_back(compile_variants(entry, twins, options, {code, constants, forms}));
       } catch (const OverBudget& error) {
         if (!worst || error.least > worst->least) worst = error;
       }
@@ -106,18 +107,19 @@ PackWriter write_pack(const EntrySource& source, const std::vector<Target>& targ
 std::string write_listing(const EntrySource& source, const std::vector<Target>& targets,
                           const BuildOptions& options, const Listing& listing) {
   std::string text;
+  StoredForms forms(targets);
   for (const Target& target : targets) {
     Backends code(target);
     ConstantPool constants;
     std::map<const Backend*, Backend::Titles> titles;
     for (const Entry& entry : source(target)) {
       if (!listing.after_pass.empty()) {
-        Compilation compilation = start(entry, options, {code, constants});
+        Compilation compilation = start(entry, options, {code, constants, forms});
         text += fmt::format("# {} for {}, after {}\n{}\n", on_one_line(entry.name), target.name,
                             listing.after_pass, print_after(listing.after_pass, compilation));
         continue;
       }
-      const UnlinkedVariant variant = compile_entry(entry, options, {code, constants});
+      const UnlinkedVariant variant = compile_entry(entry, options, {code, constants, forms});
       for (const auto& [kernel, function] : variant.functions)
         titles[function.first].try_emplace(
             function.second, entry.name + ": " + variant.record.kernels[kernel]->name);

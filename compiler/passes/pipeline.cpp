@@ -6,6 +6,7 @@
 #include "compiler/passes/ai_core/use_ai_core.h"
 #include "compiler/passes/budget/meet_budget.h"
 #include "compiler/passes/chains/split_streams.h"
+#include "compiler/passes/chains/tie_tables.h"
 #include "compiler/passes/graph/choose_layouts.h"
 #include "compiler/passes/graph/fold_constants.h"
 #include "compiler/passes/graph/fold_scales.h"
@@ -96,7 +97,9 @@ const std::vector<Pass>& passes() {
     {"narrow_products", graph, on_graphs(narrow_products)},
     {"keep_weights_narrow", graph, on_graphs(keep_weights_narrow),
         [](const State& s) { return !has_ai_core(s); }},
-    {"use_winograd", graph, on_graphs(use_winograd),
+    {"use_winograd", graph, [](State& s) {
+        s.entry.graph = use_winograd(std::move(s.entry.graph), s.target, s.pools.forms,
+                                     s.options.spends_on_winograd); },
         [](const State& s) {
           return has_memory_to_spare(s) && !s.options.avoids_winograd && !has_ai_core(s); }},
     {"use_ai_core", graph, [](State& s) {
@@ -117,8 +120,9 @@ const std::vector<Pass>& passes() {
     {"find_chains", chains,
         [](State& s) { s.chains = find_chains(s.entry.graph, keeps_branches(s), s.target); },
         [](const State& s) { return s.target.has_cache() && has_memory_to_spare(s); }},
-    {"schedule_kernels", schedules,
-        [](State& s) { s.schedules = schedule_kernels(s.entry.graph, s.chains, s.target); }},
+    {"schedule_kernels", schedules, [](State& s) {
+        s.schedules = schedule_kernels(s.entry.graph, s.chains, s.target, s.pools.forms); }},
+    {"tie_tables", schedules, [](State& s) { s.schedules = tie_tables(std::move(s.schedules)); }},
     {"split_streams", schedules,
         [](State& s) { s.schedules = split_streams(std::move(s.schedules), s.target); },
         [](const State& s) { return s.target.has_cache(); }},

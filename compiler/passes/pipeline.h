@@ -8,8 +8,9 @@ namespace kpack {
 struct PassOptions {
   size_t streams = 1;
   bool avoids_winograd = false;
-  bool allows_fallback = false;  ///< What an accelerator cannot run may run on its host.
-  bool shares_io = false;        ///< Inputs and outputs have places in the arena.
+  bool spends_on_winograd = false;  ///< It may enlarge the weights without limit.
+  bool allows_fallback = false;     ///< What an accelerator cannot run may run on its host.
+  bool shares_io = false;           ///< Inputs and outputs have places in the arena.
   std::optional<int64_t> max_arena;
 };
 

@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     allow_fallback: bool
     carry_state: bool
     no_winograd: bool
+    full_winograd: bool
     share_io: bool
     streams: int
     max_arena: int

@@ -33,19 +33,20 @@ Nest specialised(const Nest& nest, const Expr& value, Rewriter single) {
 }
 
 std::vector<ScheduledNest> reschedule(const ScheduledNest& piece, const Rewriter& single,
-                                      const Target& target) {
+                                      const Target& target, StoredForms& forms) {
   const Nest plain = specialised(piece.nest, piece.plain_value, single);
   if (volume(extents_of(plain.axes)) == 0) return {};
   const bool has_weights = std::ranges::any_of(Workload(plain).accesses, [](const Access& access) {
     return access.is_reduced() && access.load->tensor->is_constant;
   });
-  if (!has_weights) return schedule_nests(plain, piece.output, target);
+  if (!has_weights) return schedule_nests(plain, piece.output, target, forms);
   return {schedule_alike(piece, specialised(piece.nest, piece.nest.value, single), target)};
 }
 
 }  // namespace
 
-std::optional<Version> version_for_one_row(const Version& general, const Target& target) {
+std::optional<Version> version_for_one_row(const Version& general, const Target& target,
+                                           StoredForms& forms) {
   if (target.wants_small_code) return std::nullopt;
   VarSet dims;
   for (const BandRun& run : general.runs) {
@@ -66,7 +67,7 @@ std::optional<Version> version_for_one_row(const Version& general, const Target&
     BandRun small{with_ones(run.first), with_ones(run.counts), {}};
     if (volume(small.counts) == 0) continue;
     for (const ScheduledNest& piece : run.nests)
-      std::ranges::move(reschedule(piece, single, target), std::back_inserter(small.nests));
+      std::ranges::move(reschedule(piece, single, target, forms), std::back_inserter(small.nests));
     version.runs.push_back(std::move(small));
   }
   version.add_up_cost();

@@ -29,6 +29,8 @@ std::string describe(const ScheduledNest& piece) {
   }
   for (const size_t load : schedule.packed_loads)
     text += fmt::format("      packs load {}\n", load);
+  if (schedule.panels_per_tile > 1)
+    text += fmt::format("      reads {} panels at once\n", schedule.panels_per_tile);
   if (schedule.prefetches_weights) text += "      prefetches its weights\n";
   if (schedule.square_side > 0)
     text += fmt::format("      goes by squares of {}\n", schedule.square_side);

@@ -27,7 +27,7 @@ Places allocate(const Chain& chain, const std::vector<Tensor>& outputs) {
 
 /// `run` has its place already. Its bands have `steps` along the cuts.
 void add_stages(BandRun& run, const Shape& steps, const Chain& chain, const Places& places,
-                const Target& target) {
+                const Target& target, StoredForms& forms) {
   const std::vector<Var> outer = variables_over(run.counts);
 
   // A window that would reach into the padding moves inwards, so that no stage needs a test.
@@ -53,16 +53,17 @@ void add_stages(BandRun& run, const Shape& steps, const Chain& chain, const Plac
         stage.at_cuts(join(axes), [&](size_t i, const Dim& dim) { return start(stage, i) + dim; });
     const Nest nest{axes, position_of(element(stage, index)),
                     from_places(element_of(*stage.tensor.as<Compute>(), index)), outer};
-    std::ranges::move(schedule_nests(nest, places.at(stage.tensor), target),
+    std::ranges::move(schedule_nests(nest, places.at(stage.tensor), target, forms),
                       std::back_inserter(run.nests));
   }
 }
 
 Version general_version(const Chain& chain, const std::vector<Tensor>& outputs,
-                        const Target& target) {
+                        const Target& target, StoredForms& forms) {
   Version version;
   if (chain.stages.size() == 1) {
-    version.runs = {{{}, {}, schedule_nests(nest_of(chain.stages[0].tensor), outputs[0], target)}};
+    version.runs = {
+        {{}, {}, schedule_nests(nest_of(chain.stages[0].tensor), outputs[0], target, forms)}};
     return version;
   }
   version.has_bands = true;
@@ -73,7 +74,8 @@ Version general_version(const Chain& chain, const std::vector<Tensor>& outputs,
 
   const std::function<void(BandRun, const Shape&)> add = [&](BandRun run, const Shape& steps) {
     if (steps.size() == cuts.size())
-      return add_stages(version.runs.emplace_back(std::move(run)), steps, chain, places, target);
+      return add_stages(version.runs.emplace_back(std::move(run)), steps, chain, places, target,
+                        forms);
     const int64_t step = chain.steps[steps.size()];
     const Dim whole = cuts[steps.size()].axis.extent() / step;
     const Dim left = cuts[steps.size()].axis.extent() % step;
@@ -84,14 +86,15 @@ Version general_version(const Chain& chain, const std::vector<Tensor>& outputs,
   return version;
 }
 
-ScheduledKernel schedule_chain(const Chain& chain, const Target& target) {
+ScheduledKernel schedule_chain(const Chain& chain, const Target& target, StoredForms& forms) {
   ScheduledKernel kernel{chain, {}, {}};
   for (const Tensor& result : chain.stored())
     kernel.outputs.push_back(
         make_tensor(result.dtype(), result.shape(), Output{}, {}, result->origin));
-  Version& general = kernel.versions.emplace_back(general_version(chain, kernel.outputs, target));
+  Version& general =
+      kernel.versions.emplace_back(general_version(chain, kernel.outputs, target, forms));
   general.add_up_cost();
-  if (std::optional<Version> one_row = version_for_one_row(general, target)) {
+  if (std::optional<Version> one_row = version_for_one_row(general, target, forms)) {
     general.condition = 1 - one_row->condition;
     kernel.versions.push_back(*std::move(one_row));
   }
@@ -124,7 +127,8 @@ std::vector<std::pair<Tensor, Dim>> operands_of(const ScheduledKernel& kernel) {
 
 class Scheduler {
  public:
-  Scheduler(const Chains& chains, const Target& target) : chains_(chains), target_(target) {}
+  Scheduler(const Chains& chains, const Target& target, StoredForms& forms)
+      : chains_(chains), target_(target), forms_(forms) {}
 
   void need(const Tensor& tensor) {
     if (schedules.by_result.contains(tensor) || !seen_.insert(tensor).second) return;
@@ -137,7 +141,7 @@ class Scheduler {
     }
     const Chain chain =
         chains_.contains(tensor) ? chains_.at(tensor) : Chain{{{tensor, {}, tensor}}};
-    if (!chain.attention) return add(schedule_chain(chain, target_));
+    if (!chain.attention) return add(schedule_chain(chain, target_, forms_));
     for (ScheduledKernel& kernel : schedule_attention(chain, target_)) add(std::move(kernel));
   }
 
@@ -158,6 +162,7 @@ class Scheduler {
 
   const Chains& chains_;
   const Target& target_;
+  StoredForms& forms_;
   std::set<Tensor> seen_;
 };
 
@@ -172,8 +177,9 @@ Origin ScheduledKernel::origin() const {
   return {chain.stages.back().tensor->origin.op, text};
 }
 
-Schedules schedule_kernels(const Graph& graph, const Chains& chains, const Target& target) {
-  Scheduler scheduler(chains, target);
+Schedules schedule_kernels(const Graph& graph, const Chains& chains, const Target& target,
+                           StoredForms& forms) {
+  Scheduler scheduler(chains, target, forms);
   for (const Tensor& root : roots_of(graph)) scheduler.need(root);
   return std::move(scheduler.schedules);
 }

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/analysis/cost_model.h"
@@ -24,6 +25,10 @@ namespace {
 /// should save this much of that share of the model's time. A wide layer that turns out to have few
 /// rows would otherwise double a pack for next to nothing.
 constexpr double least_saving_for_size = 0.1;
+// Unasked, a model's weights may grow by this share of themselves, or if that is more by this many
+// bytes, which no host misses.
+constexpr double max_growth_share = 1.0 / 3;
+constexpr double negligible_growth_bytes = 8 << 20;
 
 /// The d in `index = place + d * tap + constant`, or 0.
 int64_t dilation_in(const Dim& index, const Var& place, const Var& tap) {
@@ -190,12 +195,10 @@ Expr transformed(const Convolution& c, const Origin& origin) {
   return c.is_quantised() ? divide_exactly(result, divisor) : result;
 }
 
-/// The cycles that a graph's sums take, for each byte of its constants.
-double cycles_per_byte(const Graph& graph, const Target& target) {
+/// The cycles that the sums among some tensors take.
+double cycles_of(const std::vector<Tensor>& tensors, const Target& target) {
   double cycles = 0;
-  double bytes = 1;
-  for (const Tensor& tensor : tensors_of(graph)) {
-    if (tensor.as<Array>() != nullptr) bytes += bytes_of(tensor);
+  for (const Tensor& tensor : tensors) {
     const auto* compute = tensor.as<Compute>();
     if (compute == nullptr || !compute->body->has_reduce || tensor->is_constant) continue;
     for (const Expr& sum : find_all(compute->body, Op::reduce)) {
@@ -203,24 +206,83 @@ double cycles_per_byte(const Graph& graph, const Target& target) {
                 products_per_cycle(size_of(sum.dtype()), sum.dtype() == DType::int32, target);
     }
   }
-  return cycles / bytes;
+  return cycles;
+}
+
+/// Those of the graphs inside it too.
+void add_tensors(const Graph& graph, std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors_of(graph)) {
+    for (const Graph& inner : graphs_in(tensor)) add_tensors(inner, tensors);
+    tensors.push_back(tensor);
+  }
+}
+
+/// The convolution that `sum` is, if it is one in the body of `tensor`.
+std::optional<Convolution> convolution_in(const Tensor& tensor, const Expr& sum,
+                                          const Target& target) {
+  const Compute& compute = *tensor.as<Compute>();
+  if (!sum.is(Op::reduce) || tensor->is_constant || !is_outside_reductions(sum, compute))
+    return std::nullopt;
+  return match(sum, compute.axes, target);
+}
+
+/// Convolutions with one key have the same tilings to choose from.
+WeightsKey key_of(const Convolution& c) {
+  Fingerprint print;
+  print.add(static_cast<uint64_t>(key_of(tensor_of(c.weight))));
+  for (const Slide& slide : c.slides) print.add(slide.taps());
+  return WeightsKey{print.high};
+}
+
+/// Adds a tiling for each convolution whose weights have none yet.
+void add_tilings(const Graph& graph, const Target& target, bool spends_freely,
+                 std::map<WeightsKey, size_t>& tilings) {
+  std::vector<Tensor> tensors;
+  add_tensors(graph, tensors);
+  double bytes = 1;
+  for (const Tensor& tensor : tensors)
+    bytes += tensor.as<Array>() != nullptr ? bytes_of(tensor) : 0;
+  const double price =
+      spends_freely ? 0 : least_saving_for_size * cycles_of(tensors, target) / bytes;
+
+  std::vector<Layer> layers;
+  std::map<WeightsKey, size_t> numbers;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.as<Compute>() == nullptr || !tensor.as<Compute>()->body->has_reduce) continue;
+    for (const Expr& sum : find_all(tensor.as<Compute>()->body, Op::reduce)) {
+      const std::optional<Convolution> direct = convolution_in(tensor, sum, target);
+      const WeightsKey key = direct ? key_of(*direct) : WeightsKey();
+      if (!direct || tilings.contains(key)) continue;
+      if (numbers.try_emplace(key, layers.size()).second) layers.emplace_back();
+      Layer& layer = layers[numbers[key]];
+      layer.uses.push_back(*direct);
+      if (!tensor.size().is_constant()) layer.least_cycles_per_byte = price;
+    }
+  }
+  const double budget =
+      spends_freely ? HUGE_VAL : std::max(max_growth_share * bytes, negligible_growth_bytes);
+  const std::vector<size_t> chosen = choose_tilings(layers, budget, target);
+  for (const auto& [key, number] : numbers) tilings[key] = chosen[number];
 }
 
 }  // namespace
 
-Graph use_winograd(Graph graph, const Target& target) {
-  const double price = least_saving_for_size * cycles_per_byte(graph, target);
-  return rewrite_bodies(std::move(graph), [&](const Tensor& tensor, const Compute& compute) {
-    if (!compute.body->has_reduce || tensor->is_constant) return compute.body;
+Graph use_winograd(Graph graph, const Target& target, StoredForms& forms, bool spends_freely) {
+  std::map<WeightsKey, size_t> own;
+  auto& tilings = spends_freely ? own : forms.winograd_tilings;
+  add_tilings(graph, target, spends_freely, tilings);
+  const auto rewrite = [&](const Tensor& tensor, const Compute& compute) {
+    if (!compute.body->has_reduce) return compute.body;
     return Rewriter([&](const Expr& x) {
-      const auto direct = match(x, compute.axes, target);
-      const auto tiled =
-          direct && is_outside_reductions(x, compute)
-              ? with_best_tiles(*direct, tensor.size().is_constant() ? 0 : price, target)
-              : std::nullopt;
-      return tiled ? transformed(*tiled, tensor->origin) : x;
+      const std::optional<Convolution> direct = convolution_in(tensor, x, target);
+      const size_t tiling = direct ? tilings[key_of(*direct)] : 0;
+      if (!direct || tiling == 0) return x;
+      const Convolution tiled = tilings_of(*direct).at(tiling);
+      return is_accurate(tiled) ? transformed(tiled, tensor->origin) : x;
     })(compute.body);
-  });
+  };
+  return for_each_graph(std::move(graph),
+                        [&](Graph each) { return rewrite_bodies(std::move(each), rewrite); });
 }
 
 }  // namespace kpack

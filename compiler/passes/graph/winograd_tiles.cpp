@@ -59,20 +59,6 @@ double cycles_of(const Convolution& c, const Target& target) {
          (leaves_cache ? 2 * weight_cycles(bytes, target) : spill_cycles(bytes, target));
 }
 
-std::vector<Convolution> tilings_of(const Convolution& direct) {
-  std::vector<Convolution> tilings;
-  for (const int64_t tile : {2, 4}) {
-    for (Slide& slide : tilings.emplace_back(direct).slides) slide.tile = tile;
-  }
-  for (const int64_t tile : {3, 4}) {
-    if (direct.slides.size() > 1 || direct.slides[0].taps() <= tile) break;
-    Slide& slide = tilings.emplace_back(direct).slides[0];
-    slide.tile = tile;
-    slide.groups = ceil_ratio(slide.taps(), tile);
-  }
-  return tilings;
-}
-
 /// The most that a tensor of constant integers adds up to, in magnitude, along all axes but one.
 int64_t largest_sum(const Expr& item, const Var& kept) {
   std::vector<Var> others = item->vars.list();
@@ -103,26 +89,79 @@ bool fits_integers(const Convolution& c) {
   return input <= INT16_MAX && weight <= INT16_MAX && result <= INT32_MAX;
 }
 
+struct Option {
+  size_t tiling = 0;
+  double cycles = 0;
+  double bytes = 0;
+};
+
+/// The direct way, and then those that are accurate and pay.
+std::vector<Option> options_for(const Layer& layer, const Target& target) {
+  std::vector<Option> options;
+  for (size_t i = 0; const Convolution& tiled : tilings_of(layer.uses[0])) {
+    Option option{i++, 0, weight_bytes(tiled, target)};
+    std::vector<Convolution> uses;
+    for (const Convolution& direct : layer.uses)
+      option.cycles += cycles_of(uses.emplace_back(tilings_of(direct)[option.tiling]), target);
+    const Option direct = options.empty() ? option : options[0];
+    const bool pays = option.cycles < (1 - least_gain) * direct.cycles &&
+                      direct.cycles - option.cycles >=
+                          (option.bytes - direct.bytes) * layer.least_cycles_per_byte;
+    if (options.empty() || (pays && std::ranges::all_of(uses, is_accurate)))
+      options.push_back(option);
+  }
+  return options;
+}
+
 }  // namespace
 
-std::optional<Convolution> with_best_tiles(const Convolution& direct, double least_cycles_per_byte,
-                                           const Target& target) {
-  const int64_t most_points =
-      direct.slides.size() == 1 && !direct.is_quantised() ? max_points_of_float_row : max_points;
-  std::optional<Convolution> best;
-  const double direct_cycles = cycles_of(direct, target);
-  double least = (1 - least_gain) * direct_cycles;
-  for (const Convolution& tiled : tilings_of(direct)) {
-    const double cycles = cycles_of(tiled, target);
-    const double growth = weight_bytes(tiled, target) - weight_bytes(direct, target);
-    if (cycles >= least || direct_cycles - cycles < growth * least_cycles_per_byte ||
-        std::ranges::max(tiled.slides, {}, &Slide::points).points() > most_points ||
-        (tiled.is_quantised() && !fits_integers(tiled)))
-      continue;
-    best = tiled;
-    least = cycles;
+std::vector<Convolution> tilings_of(const Convolution& direct) {
+  std::vector<Convolution> tilings = {direct};
+  for (const int64_t tile : {2, 4}) {
+    for (Slide& slide : tilings.emplace_back(direct).slides) slide.tile = tile;
   }
-  return best;
+  for (const int64_t tile : {3, 4}) {
+    if (direct.slides.size() > 1 || direct.slides[0].taps() <= tile) break;
+    Slide& slide = tilings.emplace_back(direct).slides[0];
+    slide.tile = tile;
+    slide.groups = ceil_ratio(slide.taps(), tile);
+  }
+  return tilings;
+}
+
+bool is_accurate(const Convolution& tiled) {
+  const int64_t most_points =
+      tiled.slides.size() == 1 && !tiled.is_quantised() ? max_points_of_float_row : max_points;
+  return std::ranges::max(tiled.slides, {}, &Slide::points).points() <= most_points &&
+         (!tiled.is_quantised() || fits_integers(tiled));
+}
+
+// Each step makes the one change that saves the most for each byte that it adds.
+std::vector<size_t> choose_tilings(const std::vector<Layer>& layers, double budget,
+                                   const Target& target) {
+  std::vector<std::vector<Option>> options;
+  std::vector<Option> chosen;
+  for (const Layer& layer : layers)
+    chosen.push_back(options.emplace_back(options_for(layer, target))[0]);
+  for (;;) {
+    std::pair<Option*, const Option*> change;
+    double best = 0;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      for (const Option& option : options[i]) {
+        const double growth = option.bytes - chosen[i].bytes;
+        const double gain = (chosen[i].cycles - option.cycles) / std::max(growth, 1.0);
+        if (growth > budget || gain <= best) continue;
+        best = gain;
+        change = {&chosen[i], &option};
+      }
+    }
+    if (change.first == nullptr) break;
+    budget -= change.second->bytes - change.first->bytes;
+    *change.first = *change.second;
+  }
+  std::vector<size_t> tilings;
+  std::ranges::transform(chosen, std::back_inserter(tilings), &Option::tiling);
+  return tilings;
 }
 
 }  // namespace kpack

@@ -45,9 +45,21 @@ struct Convolution {
   }
 };
 
-/// The same with the tiles that cost least, of those that are accurate, unless none pays. Each byte
-/// that the weights grow by must save `least_cycles_per_byte`.
-std::optional<Convolution> with_best_tiles(const Convolution& direct, double least_cycles_per_byte,
-                                           const Target& target);
+/// The ways to compute a convolution, of which the first is the direct one.
+std::vector<Convolution> tilings_of(const Convolution& direct);
+
+/// Whether rounding errors stay small, and integers cannot overflow.
+bool is_accurate(const Convolution& tiled);
+
+/// The convolutions that read one weight, and so take one tiling.
+struct Layer {
+  std::vector<Convolution> uses;
+  double least_cycles_per_byte = 0;  ///< What each byte that its weights grow by must save.
+};
+
+/// The number of each layer's tiling. They save the most time that they can while the weights grow
+/// by at most `budget` bytes in all.
+std::vector<size_t> choose_tilings(const std::vector<Layer>& layers, double budget,
+                                   const Target& target);
 
 }  // namespace kpack

@@ -153,6 +153,7 @@ void CacheHints::fetch_weights(Stmts& tile, const TilePlace& place) const {
   }
   prefetch_next_panel(tile,
                       static_cast<int64_t>(weights.trips()) * schedule_.panel() * weights.depth,
+                      schedule_.panels_per_tile,
                       {first, place.rows, clamp(rows, 1, max_prefetching_tiles * schedule_.rows)});
 }
 

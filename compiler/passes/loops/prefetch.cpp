@@ -112,12 +112,13 @@ void prefetch_next_rows(Stmts& tile, const Tensor& inputs, int64_t rows, int64_t
   }
 }
 
-void prefetch_next_panel(Stmts& tile, int64_t panel_elements, const RowShare& share) {
+void prefetch_next_panel(Stmts& tile, int64_t panel_elements, int64_t streams,
+                         const RowShare& share) {
   // It may be the only row, and then streams its weights, which the processor foresees by itself.
   if (share.count == 1 && !share.total.is_constant()) return;
   for (Stmt& stmt : tile) {
     if (stmt.kind != Stmt::Kind::loop || has_loop(stmt.body)) {
-      prefetch_next_panel(stmt.body, panel_elements, share);
+      prefetch_next_panel(stmt.body, panel_elements, streams, share);
       continue;
     }
     const Expr weights = first_weights(stmt);
@@ -126,10 +127,11 @@ void prefetch_next_panel(Stmts& tile, int64_t panel_elements, const RowShare& sh
     const Dim panel = position / panel_elements * panel_elements;
     const Dim ahead = panel + panel_elements +
                       share.first % share.total * (panel_elements / share.total) +
-                      part_of(position - panel, share);
+                      part_of((position - panel) * streams, share);
     const int64_t rows = share.total.is_constant() ? share.total.constant()
                                                    : std::max(share.count, least_symbolic_rows);
-    const int64_t step = estimate(stride_of(position, stmt.var).value_or(0)) * share.count / rows;
+    const int64_t step =
+        estimate(stride_of(position, stmt.var).value_or(0)) * streams * share.count / rows;
     const int64_t line = cache_line / size_of(weights.dtype());
     for (int64_t offset = 0; offset < std::max<int64_t>(step, 1); offset += line)
       stmt.body.push_back(prefetch(tensor_of(weights).stored({ahead + offset})));

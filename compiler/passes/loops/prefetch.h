@@ -12,8 +12,10 @@ struct RowShare {
 };
 
 /// Makes a tile's inner loops fetch their share of the next panel of packed weights. Memory is then
-/// kept busy all the while, and not just for the first tile to read each panel.
-void prefetch_next_panel(Stmts& tile, int64_t panel_elements, const RowShare& share);
+/// kept busy all the while, and not just for the first tile to read each panel. A tile reads its
+/// panel as so many `streams` side by side.
+void prefetch_next_panel(Stmts& tile, int64_t panel_elements, int64_t streams,
+                         const RowShare& share);
 
 /// Makes the inner loops of a tile, whose `rows` of `inputs` lie one after another, fetch the rows
 /// of the next tile. The processor foresees little of several short streams that are read side by

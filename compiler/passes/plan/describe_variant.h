@@ -2,6 +2,7 @@
 
 #include "compiler/codegen/backends.h"
 #include "compiler/ir/entry.h"
+#include "compiler/passes/analysis/stored_forms.h"
 #include "compiler/passes/plan/plan.h"
 #include "packer/constant_pool.h"
 #include "packer/pack_writer.h"
@@ -13,6 +14,7 @@ namespace kpack {
 struct Pools {
   Backends& code;
   ConstantPool& constants;
+  StoredForms& forms;
 };
 
 /// A record for the pack's index, which lacks only the places of its code.

@@ -35,6 +35,10 @@ constexpr int max_transposed_lanes = 16;
 constexpr int64_t map_vectors = 4;
 /// Where code must be small, a map of up to this many operations does two, and a longer one one.
 constexpr int64_t short_map_operations = 12;
+// How many times slower a tile may be for the sake of its weights' layout: if that saves a copy of
+// them in this pack, and if it only might when packs are linked.
+constexpr double shared_layout_price = 1.4;
+constexpr double usual_layout_price = 1.03;
 // A tile of word dots holds a group's codes for each of its vectors, and needs a mask, an input, a
 // product and an integer sum. With this many rows, unpacking the codes costs little.
 constexpr int64_t held_words = 8;
@@ -65,7 +69,7 @@ class TileChooser {
   TileChooser(const Nest& nest, const Workload& work, const Var& lane, const Target& target)
       : nest_(nest), work_(work), target_(target), lane_(lane), operands_(work, lane) {}
 
-  void choose(Schedule& schedule) {
+  void choose(Schedule& schedule, StoredForms& forms) {
     int64_t points = 1;
     for (const Var& axis : work_.transform_axes) {
       if (points * axis.extent().constant() > max_unrolled_points) continue;
@@ -77,16 +81,19 @@ class TileChooser {
     if (row_) schedule.row_axis = number_of(row_, nest_);
     const Tile tile = work_.reductions.empty()     ? map_tile()
                       : is_word_dot(work_.dot)     ? word_dot_tile()
-                      : operands_.is_contraction() ? contraction_tile()
+                      : operands_.is_contraction() ? tile_for_stored_weights(forms)
                                                    : reduction_tile();
     schedule.rows = tile.rows;
     schedule.vectors = std::min(tile.vectors, most_vectors());
+    schedule.panels_per_tile = tile.panels;
   }
 
  private:
   struct Tile {
     int64_t rows = 1;
     int64_t vectors = 1;
+    int64_t panels = 1;
+    double cycles = HUGE_VAL;
   };
 
   int64_t rows_available() const {
@@ -175,20 +182,18 @@ class TileChooser {
            target_.dot.registers;
   }
 
-  Tile contraction_tile() const {
+  /// The cheapest whose width is a multiple of `unit` vectors.
+  Tile contraction_tile(int64_t unit = 1) const {
     Tile best;
-    double least = HUGE_VAL;
-    for (int64_t v = 1; v <= most_vectors(); ++v) {
+    for (int64_t v = unit; v <= most_vectors(); v += unit) {
       for (int64_t r = 1; r <= std::min(max_rows, rows_available()); ++r) {
         const double cycles = contraction_cycles(r, v);
         // Words of codes and their scales stay in registers for several steps.
         const int64_t parts = std::ssize(operands_.vectors);
         const int64_t stored = widening_ > 0 && parts > 1 ? v * parts + 1 : 0;
-        if (cycles >= least || !fits_registers(std::ssize(work_.reductions) * r * v,
-                                               stored + (r > 1 ? v * overlapping_taps() : 0)))
-          continue;
-        least = cycles;
-        best = {r, v};
+        if (cycles < best.cycles && fits_registers(std::ssize(work_.reductions) * r * v,
+                                                   stored + (r > 1 ? v * overlapping_taps() : 0)))
+          best = {r, v, 1, cycles};
       }
     }
     return best;
@@ -200,6 +205,35 @@ class TileChooser {
     const int64_t room = target_.tile_registers - vectors * held_words - word_dot_temporaries;
     return {std::clamp<int64_t>(room / vectors, 1, std::min(rows_available(), max_word_dot_rows)),
             vectors};
+  }
+
+  /// The cheapest that reads panels of this many elements, unless it costs more than `most_cycles`.
+  std::optional<Tile> tile_for_panel(int64_t panel, double most_cycles) const {
+    if (panel == 0 || panel % lanes_ != 0) return std::nullopt;
+    Tile tile = contraction_tile(panel / lanes_);
+    tile.panels = tile.vectors * lanes_ / panel;
+    return tile.cycles < most_cycles ? std::optional(tile) : std::nullopt;
+  }
+
+  Tile tile_for_stored_weights(StoredForms& forms) const {
+    const Tile best = contraction_tile();
+    const Access& weights = **std::ranges::max_element(
+        operands_.vectors, {}, [](const Access* access) { return bytes_of(access->tensor()); });
+    if (!weights.tensor()->is_constant || !can_pack(weights, nest_)) return best;
+    std::vector<int64_t>& panels = forms.panels[key_of(weights.tensor())];
+    for (const int64_t panel : panels) {
+      if (const auto tile = tile_for_panel(panel, shared_layout_price * best.cycles)) return *tile;
+    }
+    std::optional<Tile> tile;
+    if (target_.has_cache()) {
+      tile = tile_for_panel(forms.common_panel, shared_layout_price * best.cycles);
+      if (!tile && bytes_of(weights.tensor()) > target_.l1_bytes)
+        tile =
+            tile_for_panel(usual_panel_vectors(target_) * lanes_, usual_layout_price * best.cycles);
+    }
+    const Tile chosen = tile.value_or(best);
+    panels.push_back(chosen.vectors / chosen.panels * lanes_);
+    return chosen;
   }
 
   /// Sums take half the registers, or two thirds of scalar ones.
@@ -265,14 +299,15 @@ void choose_loops(Schedule& schedule, const Nest& nest, const Workload& work,
 
 }  // namespace
 
-Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target) {
+Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target,
+                         StoredForms& forms) {
   Schedule schedule;
   schedule.lanes = target.lanes(work.element_bytes);
   const Var lane = work.dot.defined() ? channel_of(nest, work.dot[0], work.dot[1])
                                       : choose_lane_axis(nest, work, schedule.lanes);
   if (lane) {
     schedule.lane_axis = number_of(lane, nest);
-    TileChooser(nest, work, lane, target).choose(schedule);
+    TileChooser(nest, work, lane, target).choose(schedule, forms);
     schedule.packed_loads = choose_packed_loads(nest, work, schedule, target);
   } else {
     choose_tile_of_sums(schedule, nest, work, target);
@@ -282,13 +317,13 @@ Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& t
 }
 
 std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
-                                          const Target& target) {
+                                          const Target& target, StoredForms& forms) {
   std::vector<ScheduledNest> pieces;
   for (Nest& nest : regular_nests(whole)) {
     const Expr plain = nest.value;
     nest.value = use_dots(nest, target);
     const Workload work(nest);
-    const Schedule schedule = choose_schedule(nest, work, target);
+    const Schedule schedule = choose_schedule(nest, work, target, forms);
     const Tiling tiling(nest, work, schedule);
     const Cost cost = cost_of(nest, work, tiling, target);
     nest.value = pack_operands(nest, work, schedule);

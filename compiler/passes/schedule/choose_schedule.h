@@ -1,12 +1,15 @@
 #pragma once
 
 #include "compiler/passes/analysis/cost_model.h"
+#include "compiler/passes/analysis/stored_forms.h"
 #include "compiler/passes/schedule/tiling.h"
 
 namespace kpack {
 
-/// Chooses from the nest's shapes and strides and the target's description alone.
-Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target);
+/// Chooses from the nest's shapes and strides and the target's description. Of tiles that are about
+/// as good, it takes one that can read its weights as they are stored already.
+Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& target,
+                         StoredForms& forms);
 
 /// While a nest's sums go through `read`, it fetches the load `fetched` for each value of `step`,
 /// in order and at an even pace.
@@ -29,7 +32,14 @@ struct ScheduledNest {
 
 /// Makes a nest regular, and schedules each piece.
 std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
-                                          const Target& target);
+                                          const Target& target, StoredForms& forms);
+
+/// The same with no regard for the rest of the pack.
+inline std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
+                                                 const Target& target) {
+  StoredForms forms;
+  return schedule_nests(whole, output, target, forms);
+}
 
 /// Schedules `nest`, which is `model.nest` with shorter axes. It keeps the lanes and the width of a
 /// panel, for which its weights are packed already.

@@ -68,8 +68,9 @@ Expr pack_operands(const Nest& nest, const Workload& work, const Schedule& sched
   if (!schedule.lane_axis) return nest.value;
   Rewriter rewrite;
   for (const size_t i : schedule.packed_loads) {
-    rewrite.replace(work.accesses[i].load,
-                    pack(work.accesses[i], nest, nest.axes[*schedule.lane_axis], schedule.panel()));
+    rewrite.replace(
+        work.accesses[i].load,
+        pack(work.accesses[i], nest, nest.axes[*schedule.lane_axis], schedule.stored_panel()));
   }
   return merge_reduction_loops(rewrite(nest.value));
 }

@@ -33,9 +33,11 @@ struct Schedule {
   int64_t square_side = 0;           ///< Of a unit, in a large transpose.
   bool prefetches_weights = false;   ///< The tiles that read one panel fetch the next meanwhile.
   std::vector<size_t> packed_loads;  ///< These read a copy that is laid out for the tiles.
+  int64_t panels_per_tile = 1;       ///< Of that copy. Tiles of several widths can then share it.
 
   /// Elements of the lane axis in a whole tile.
   int64_t panel() const { return vectors * lanes; }
+  int64_t stored_panel() const { return panel() / panels_per_tile; }
 };
 
 }  // namespace kpack

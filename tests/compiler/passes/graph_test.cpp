@@ -97,8 +97,9 @@ TEST_CASE(
     "use_winograd leaves a deep convolution only a sum over channels, but not a shallow one") {
   const auto longest_sum = [](int64_t channels) {
     const Tensor x = placeholder(f32, {channels, 28, 28});
+    StoredForms forms;
     const Graph graph = use_winograd(graph_of({x}, {convolution(x, weights({64, channels, 3, 3}))}),
-                                     target_named("x86-64-v3"));
+                                     target_named("x86-64-v3"), forms, false);
     int64_t longest = 0;
     for (const Tensor& tensor : computes_of(graph)) {
       for (const Expr& sum : find_all(tensor.as<Compute>()->body, Op::reduce))

@@ -16,7 +16,8 @@ const Target& avx2() {
 }
 
 Graph launches_of(const Graph& graph) {
-  return form_kernels(graph, schedule_kernels(graph, {}, avx2()), avx2());
+  StoredForms forms;
+  return form_kernels(graph, schedule_kernels(graph, {}, avx2(), forms), avx2());
 }
 
 Plan plan_of(const Graph& graph) { return order_tasks(launches_of(graph), avx2()); }

@@ -12,7 +12,8 @@ namespace {
 
 Schedule schedule_of(const Tensor& tensor, const std::string& target) {
   const Nest nest = regular_nests(nest_of(tensor)).at(0);
-  return choose_schedule(nest, Workload(nest), target_named(target));
+  StoredForms forms;
+  return choose_schedule(nest, Workload(nest), target_named(target), forms);
 }
 
 }  // namespace
@@ -106,7 +107,8 @@ TEST_CASE("the steps of a softmax become one chain, in bands of whole rows") {
   CHECK(chain.stages.size() == computes_of(graph).size());
   const Shape band = chain.stages.back().band_shape(join(chain.steps));
   CHECK((band[0].constant() < 512 && band[1] == 300));
-  CHECK(schedule_kernels(graph, chains, target_named("x86-64-v3")).kernels.size() == 1);
+  StoredForms forms;
+  CHECK(schedule_kernels(graph, chains, target_named("x86-64-v3"), forms).kernels.size() == 1);
 }
 
 TEST_CASE("a sequential loop is vectorised only if its trips are independent") {
