@@ -6,6 +6,7 @@ core_sources = files(
   'core/failure.cpp',
   'core/pack.cpp',
   'core/shapes.cpp',
+  'core/state.cpp',
   'core/tasks.cpp',
   'core/well_formed.cpp',
 )

@@ -5,7 +5,7 @@
 namespace kpack::core {
 namespace {
 
-constexpr uint32_t last_space = Tensor::host_arena;
+constexpr uint32_t last_space = Tensor::state;
 constexpr uint32_t last_dtype = KPACK_BFLOAT16;
 constexpr uint32_t last_opcode = can_grow ? Instruction::grow : Instruction::check;
 constexpr uint32_t last_step_kind = KPACK_TASK_EVENT_WAIT;
@@ -48,6 +48,7 @@ class Checker {
       below(tensor, tensors_.size);
     check(variant_.get<Size>(VariantField::arena_bytes));
     check(variant_.get<Size>(VariantField::host_arena_bytes));
+    check(variant_.get<Size>(VariantField::state_bytes));
   }
 
   void check_instructions() {

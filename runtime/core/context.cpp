@@ -18,12 +18,14 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
                           kpack_error* error) {
   const bool is_arena = number < first_input_buffer;
   const uint32_t tensor = number - first_input_buffer;
-  const int field =
-      number == arena_buffer ? VariantField::arena_bytes : VariantField::host_arena_bytes;
+  const int field = number == arena_buffer                     ? VariantField::arena_bytes
+                    : is_static_core || number == state_buffer ? VariantField::state_bytes
+                                                               : VariantField::host_arena_bytes;
   const int64_t needed =
       context.bound(is_arena ? context.variant.get<Size>(field) : context.tensors[tensor].bytes);
   if (can_grow && needed < 0 && context.grows) return KPACK_OK;  // The run will ask for it.
-  const kpack_status status = check_size(error, buffer, "arena", needed);
+  const kpack_status status =
+      check_size(error, buffer, number == state_buffer ? "state" : "arena", needed);
   // Binding is on the path of every launch, so the name is looked up only for an error.
   if (!is_static_core && status != KPACK_OK && error != nullptr && !is_arena)
     error->subject = context.name(tensor);
@@ -74,7 +76,9 @@ KPACK_ONE_COPY kpack_status bind(kpack_context& context, uint32_t number, Buffer
                             is_arena
                                 ? context.variant.get<uint32_t>(VariantField::arena_alignment)
                                 : element_size(context.tensors[number - first_input_buffer].dtype),
-                            is_arena ? "arena" : "tensor"));
+                            number == state_buffer ? "state"
+                            : is_arena             ? "arena"
+                                                   : "tensor"));
   // Sizes that have grown are the last run's. The next checks its own.
   if (context.sized && !(can_grow && context.grows))
     KPACK_TRY(check_buffer(context, number, buffer, error));
@@ -86,7 +90,8 @@ kpack_status check_buffers(kpack_context& context, kpack_error* error) {
   if (context.checked) return KPACK_OK;
   if (!context.sized) return not_sized(error);
   for (uint32_t i = 0; i < first_input_buffer + context.input_count + context.output_count; ++i) {
-    if (i == constants_buffer || i == slots_buffer) continue;
+    // Only a variant for a device has a host arena, and a static core takes none.
+    if (i >= constants_buffer && i <= (is_static_core ? host_arena_buffer : slots_buffer)) continue;
     KPACK_TRY(check_buffer(context, i, context.buffers()[i], error));
   }
   if (!is_static_core && context.has_externals)

@@ -16,9 +16,10 @@ enum BufferNumber : uint8_t {
   constants_buffer,
   slots_buffer,
   host_arena_buffer,
+  state_buffer,
   first_input_buffer,
 };
-static_assert(Tensor::host_arena - Tensor::arena == host_arena_buffer, "in the order of `Space`");
+static_assert(Tensor::state - Tensor::arena == state_buffer, "in the order of `Space`");
 
 }  // namespace kpack::core
 

@@ -32,7 +32,7 @@ struct Size {
 };
 
 struct Tensor {
-  enum Space : uint8_t { input, output, arena, constants, slots, host_arena };
+  enum Space : uint8_t { input, output, arena, constants, slots, host_arena, state };
   Size offset;
   Size bytes;
   uint32_t first_dim;
@@ -129,6 +129,10 @@ struct QuantizationField {
   enum : uint8_t { scales, zero_points, axis };
 };
 
+struct StatePartField {
+  enum : uint8_t { name, offset, bytes, first, is_length };
+};
+
 struct KernelField {
   enum : uint8_t {
     name,
@@ -176,6 +180,8 @@ struct VariantField {
     seed_slot,
     quantizations,
     shared_tensors,
+    state_bytes,
+    state_parts,
   };
 };
 

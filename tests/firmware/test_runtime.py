@@ -55,10 +55,10 @@ def assert_needs_no_data_or_heap(path):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-def test_core_fits_in_11_kib(cores, compiler):
+def test_core_fits_in_14_kib(cores, compiler):
     code, constants = (section_bytes(cores[compiler], name) for name in (".text", ".rodata"))
     print(f"{compiler}: {code} bytes of code, {constants} of constants")
-    assert 0 < code + constants <= 11 * 1024
+    assert 0 < code + constants <= 14 * 1024
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)

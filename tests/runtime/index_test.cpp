@@ -46,6 +46,9 @@ schema::IndexT index_with_every_field() {
   fill(kernel.name, kernel.arguments, kernel.constant_offsets, kernel.failures, kernel.cleans);
   auto& property = add(entry.metadata);
   fill(property.key, property.value);
+  make(v.state_bytes);
+  auto& part = add(v.state_parts);
+  fill(part.name, part.first);
   auto& tbe = *kernel.tbe;
   fill(tbe.sha256, tbe.function, tbe.keys, tbe.functions, tbe.null_slots, tbe.tiling,
        tbe.parameters, tbe.file_name, tbe.metadata, tbe.scalars);
@@ -82,6 +85,9 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                  core::TbeField::scalars));
   CHECK(in_order({Quantization::VT_SCALES, Quantization::VT_ZERO_POINTS, Quantization::VT_AXIS},
                  core::QuantizationField::axis));
+  using P = StatePart;
+  CHECK(in_order({P::VT_NAME, P::VT_OFFSET, P::VT_BYTES, P::VT_FIRST, P::VT_IS_LENGTH},
+                 core::StatePartField::is_length));
   CHECK(in_order({Symbol::VT_NAME, Symbol::VT_LOW, Symbol::VT_HIGH}, core::SymbolField::high));
   CHECK(in_order({Guard::VT_MESSAGE, Guard::VT_FIRST, Guard::VT_SECOND}, core::GuardField::second));
   CHECK(in_order({Kernel::VT_NAME, Kernel::VT_CODE_OFFSET, Kernel::VT_BLOCK_DIM,
@@ -115,8 +121,10 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                   V::VT_HOST_ARENA_BYTES,
                   V::VT_SEED_SLOT,
                   V::VT_QUANTIZATIONS,
-                  V::VT_SHARED_TENSORS},
-                 core::VariantField::shared_tensors));
+                  V::VT_SHARED_TENSORS,
+                  V::VT_STATE_BYTES,
+                  V::VT_STATE_PARTS},
+                 core::VariantField::state_parts));
 }
 
 TEST_CASE("the core lays out structs as the schema does") {

@@ -286,6 +286,35 @@ kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, k
 kpack_status kpack_resume(kpack_context* context, const kpack_executor* executor,
                           kpack_error* error);
 
+/* ---- State ---- */
+
+/* An entry compiled with --state keeps values from run to run, in memory of the caller's. Its
+ * layout is the variant's own. It holds no address, so a copy of its bytes is a copy of the state,
+ * which any context of the same variant can go on from. A run that would take a dim past its bound
+ * fails with BAD_SHAPE, and leaves the state as it was. */
+
+/* In bytes; 0 if the entry has no state. No input shape changes it. */
+size_t kpack_state_size(const kpack_variant* variant);
+
+/* `data` is aligned to variant->arena_alignment, and stays bound through kpack_resize. Its bytes
+ * are left as they are, so new memory needs kpack_reset_state.
+ * Fails with MISALIGNED or BUFFER_TOO_SMALL. */
+kpack_status kpack_bind_state(kpack_context* context, void* data, size_t size, kpack_error* error);
+
+/* Gives the bound state the value that the first run should see.
+ * Fails with BUFFER_TOO_SMALL if none is bound. */
+kpack_status kpack_reset_state(kpack_context* context, kpack_error* error);
+
+/* The present extent of the state's dim that grows, such as the tokens in a cache. If several dims
+ * grow, it is that of the longest.
+ * Fails with NOT_FOUND if none grows, or BUFFER_TOO_SMALL if no state is bound. */
+kpack_status kpack_state_length(const kpack_context* context, int64_t* length, kpack_error* error);
+
+/* Keeps only the first `length` steps along each dim that grows. The rest of the state stays.
+ * Fails as kpack_state_length does, or with INVALID_ARGUMENT unless `length` is from 0 to what that
+ * gives. */
+kpack_status kpack_cut_state(kpack_context* context, int64_t length, kpack_error* error);
+
 #ifdef __cplusplus
 }
 #endif
