@@ -1,5 +1,5 @@
 # Linked as C, to show that the C API needs no C++ library.
-foreach name : ['growing_output', 'run_pack']
+foreach name : ['generate', 'growing_output', 'run_pack']
   executable(name, name + '.c', dependencies: runtime_dep, link_language: 'c')
 endforeach
 

@@ -1,5 +1,6 @@
 """Drives the kpack program as a user would, and builds small models for it."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -35,6 +36,14 @@ def shared(path):
     if not (DATA / path).exists():
         pytest.skip(f"the test data has no {path}")
     return DATA / path
+
+
+def sample_module(name):
+    """One of the Python programs in samples/, imported."""
+    spec = importlib.util.spec_from_file_location(name, ROOT / f"samples/{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def runnable_targets():

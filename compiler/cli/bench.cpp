@@ -49,6 +49,13 @@ double median_microseconds(double seconds, const std::function<void()>& action) 
   return median(samples);
 }
 
+/// Gives what takes the state back to its present length, so that every run does the same work.
+std::function<void()> rewinder_of(const runtime::Session& session) {
+  int64_t length = 0;
+  if (kpack_state_length(session.context(), &length, nullptr) != KPACK_OK) return [] {};
+  return [context = session.context(), length] { kpack_cut_state(context, length, nullptr); };
+}
+
 /// What a row of the profile did in one run.
 struct Tally {
   double microseconds = 0;
@@ -123,9 +130,11 @@ Work work_of(const kpack_context* context, const Row& row, const Tally& tally) {
 Json profile(runtime::Session& session, const Arguments& arguments, double peak) {
   std::map<Row, std::vector<double>> samples;
   std::map<Row, Tally> tallies;
+  const auto rewind = rewinder_of(session);
   median_microseconds(arguments.seconds, [&] {
     TimingQueue queue(session);
     session.run(queue);
+    rewind();
     for (const auto& [row, tally] : queue.tallies) samples[row].push_back(tally.microseconds);
     tallies = std::move(queue.tallies);
   });
@@ -204,7 +213,11 @@ Json measure(const Arguments& arguments) {
     loads.push_back(microseconds_since(start));
   }
   Json report = {{"target", session.variant().target}, {"threads", arguments.threads}};
-  report["median_us"] = median_microseconds(arguments.seconds, [&] { runner.run(); });
+  const auto rewind = rewinder_of(session);
+  report["median_us"] = median_microseconds(arguments.seconds, [&] {
+    runner.run();
+    rewind();
+  });
   report["load_us"] = median(loads);
   report["resize_us"] = median_microseconds(arguments.seconds / 100, [&] {
     kpack_resize(session.context(), shapes.data(), session.variant().input_count, nullptr);
@@ -247,7 +260,8 @@ void add_bench(CLI::App& program) {
           [arguments](const std::vector<std::string>& settings) {
             arguments->dims = parse_dims(settings);
           },
-          "A symbolic dim of the inputs that are made up; the upper end of its range by default")
+          "A symbolic dim of the inputs that are made up, by default the upper end of its range; "
+          "or the length of the state, by default 0")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
   command.add_option("--seconds", arguments->seconds, "How long to measure")

@@ -65,6 +65,11 @@ Caller terminal() {
 
 Request request_of(const Arguments& arguments, const Caller& caller) {
   Request request = arguments.request;
+  // The flag needs no value, so what follows it may be a model.
+  for (std::string& setting : request.state) {
+    if (lower_case(setting).ends_with(".tflite"))
+      request.inputs.emplace_back(std::exchange(setting, {}));
+  }
   for (const std::string& setting : arguments.dims) {
     const auto [name, value] = split_setting("--dim", setting, false);
     request.dims[name] = parse_dim("--dim", value);
@@ -129,8 +134,7 @@ void add_options(CLI::App& command, Arguments& arguments) {
                               const std::string& help) {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   };
-  command.add_option("inputs", request.inputs, "The .json, .onnx, .tflite and .kop files")
-      ->required();
+  command.add_option("inputs", request.inputs, "The .json, .onnx, .tflite and .kop files");
   arguments.outputs.add_options(command);
   repeatable("--target", request.targets, "TARGET", "A target to compile for; native by default");
   repeatable("--dim", arguments.dims, "NAME=N|LO..HI", "Fix or bound a dim");
@@ -145,6 +149,12 @@ void add_options(CLI::App& command, Arguments& arguments) {
   repeatable("--external", request.externals, "OP", "Leave an op to the application");
   command.add_flag("--allow-fallback", request.options.passes.allows_fallback,
                    "For an Ascend target, run on the CPU what the device cannot");
+  command
+      .add_option("--state", request.state,
+                  "Keep OUT as the next run's IN; with no value, a TFLite model's variables")
+      ->type_name("[IN=OUT]")
+      ->type_size(0, 1)
+      ->allow_extra_args(false);
   command.add_flag("--carry-state", request.carries_state,
                    "Make a TFLite model's variables inputs and outputs");
   CLI::Option* direct = command.add_flag("--no-winograd", request.options.passes.avoids_winograd,

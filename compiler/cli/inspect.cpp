@@ -35,6 +35,12 @@ void print_variant(const Json& variant) {
       text_of(variant["constant_bytes"]));
   fmt::print("    RAM {} bytes besides the stack, with inputs and outputs {} the arena\n",
              text_of(variant["ram_bytes"]), variant["shares_io"] == true ? "in" : "outside");
+  if (variant["state_bytes"] != 0)
+    fmt::print("    state {} bytes of that\n", text_of(variant["state_bytes"]));
+  for (const Json& part : variant["state"]) {
+    fmt::print("      {}{}: {} bytes\n", part["is_length"] == true ? "length " : "",
+               text_of(part["name"]), text_of(part["bytes"]));
+  }
   for (const Json& kernel : variant["kernels"]) {
     fmt::print("    kernel {}\n      block_dim {}, inputs {}, outputs {}, workspaces {}\n",
                text_of(kernel["name"]), text_of(kernel["block_dim"]),

@@ -3,6 +3,7 @@ execute_sources = files(
   'execute/peaks.cpp',
   'execute/inputs.cpp',
   'execute/runner.cpp',
+  'execute/state.cpp',
 )
 main_source = files('main.cpp')
 command_sources = execute_sources + files(

@@ -32,11 +32,17 @@ void print(const std::string& name, const Array& array) {
 }
 
 void run(const Arguments& arguments) {
+  runtime::Buffer state;
   const auto outputs = about(arguments.pack, [&] {
-    if (arguments.emulates) return emulate(arguments, false).outputs;
+    if (arguments.emulates) {
+      Emulation emulation = emulate(arguments, false);
+      state = emulation.state;
+      return std::move(emulation.outputs);
+    }
     Runner runner(arguments);
     runner.bind(read_inputs(runner.session().context(), arguments.inputs, false, {}));
     runner.run();
+    state = runner.session().state();
     return runner.outputs();
   });
   if (!arguments.folder.empty()) std::filesystem::create_directories(arguments.folder);
@@ -50,6 +56,8 @@ void run(const Arguments& arguments) {
                                                      : encode_tensor_proto(array, name))});
     }
   }
+  if (!arguments.state.empty())
+    write_file(arguments.state, {{static_cast<const std::byte*>(state.data), state.size}});
 }
 
 }  // namespace

@@ -23,6 +23,11 @@ inline void add_run_options(CLI::App& command, RunOptions& options) {
           "--input", options.inputs,
           "A .npy or .pb file, in the entry's order if unnamed; or a .npz file of named arrays")
       ->type_name("[NAME=]FILE");
+  command
+      .add_option(
+          "--state", options.state,
+          "Start from the state in this file, if it exists; run also leaves the new one there")
+      ->type_name("FILE");
   command.add_option("--threads", options.threads, "Threads that share each kernel")
       ->check(CLI::Range(1, 1024));
   command.add_option("--seed", options.seed, "The seed of random ops; 0 by default");

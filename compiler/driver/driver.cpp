@@ -1,5 +1,6 @@
 #include "compiler/driver/driver.h"
 
+#include "compiler/driver/find_state.h"
 #include "compiler/driver/find_targets.h"
 #include "compiler/driver/keep_tensors.h"
 #include "compiler/driver/stored_shapes.h"
@@ -22,10 +23,14 @@ struct Sources {
 };
 
 void settle_state(Model& model, const Request& request) {
+  const bool keeps_variables = std::ranges::count(request.state, "") > 0;
+  if (request.carries_state && keeps_variables)
+    throw BadRequest("--carry-state and --state with no value exclude each other");
   if (request.carries_state) return carry_state(model.graph);
-  if (!has_state(model.graph) || !request.on_note) return;
+  if (keeps_variables || !has_state(model.graph) || !request.on_note) return;
   request.on_note(fmt::format(
-      "{} has state, which each run starts afresh\n  --carry-state makes it inputs and outputs",
+      "{} has state, which each run starts afresh\n"
+      "  --state keeps it from run to run, and --carry-state makes it inputs and outputs",
       model.source));
 }
 
@@ -63,7 +68,10 @@ Sources read_sources(const Request& request, FileLog& files) {
   } else if (!request.dtypes.empty() || !request.attributes.empty()) {
     throw BadRequest("--dtype and --attr are for .kop files that are compiled alone");
   }
+  sources.overrides.state = find_state(sources.models, request.state);
   keep_tensors(sources.models, request.kept_tensors);
+  for (Model& model : sources.models)
+    put_state_last(model.graph, sources.overrides.state[model.name]);
   return sources;
 }
 

@@ -1,5 +1,6 @@
 compiler_sources += files(
   'driver.cpp',
+  'find_state.cpp',
   'find_targets.cpp',
   'keep_tensors.cpp',
   'stored_shapes.cpp',

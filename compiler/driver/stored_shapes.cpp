@@ -64,8 +64,10 @@ std::vector<Entry> StoredShapes::entries(const Target& target) const {
 }
 
 std::vector<Entry> StoredShapes::resizable_entries(const Target& target) const {
-  // An external kernel is prepared once, for the kernels of one variant.
-  if (!may_grow(target, request_) || !request_.externals.empty()) return {};
+  // An external kernel is prepared once, for the kernels of one variant, and state is laid out for
+  // one.
+  if (!may_grow(target, request_) || !request_.externals.empty() || !request_.state.empty())
+    return {};
   std::set<std::string> wanted;
   for (const Model& model : settled(target, false)) {
     if (!input_placeholders(model).empty()) wanted.insert(model.name);

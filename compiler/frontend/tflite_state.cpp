@@ -163,20 +163,23 @@ void resolve_variables(ModelGraph& graph, const std::set<std::string>& variable_
 
 bool has_state(const ModelGraph& graph) { return std::ranges::any_of(graph.nodes, is_assignment); }
 
-void carry_state(ModelGraph& graph) {
-  std::set<std::string> carried;
-  for (const Node& node : graph.nodes) {
-    if (!is_assignment(node)) continue;
-    const std::string& before = node.inputs[0];
-    carried.insert(before);
-    graph.constants.erase(before);
-    graph.inputs.push_back(graph.declared.at(before));
-    graph.outputs.push_back(node.inputs[1]);
+std::vector<OpenVariable> open_variables(ModelGraph& graph) {
+  std::vector<OpenVariable> variables;
+  for (const Node& assignment : graph.nodes) {
+    if (!is_assignment(assignment)) continue;
+    const std::string& before = assignment.inputs[0];
+    const TensorSpec& spec = graph.inputs.emplace_back(graph.declared.at(before));
+    const std::string& first = declare_distinct(graph, spec).name;
+    variables.push_back({before, assignment.inputs[1], first});
+    if (auto stored = graph.constants.extract(before)) graph.constants[first] = stored.mapped();
+    for (Node& node : graph.nodes) std::ranges::replace(node.outputs, before, first);
   }
-  // These gave the variables their first values.
-  std::erase_if(graph.nodes, [&](const Node& node) {
-    return node.outputs.size() == 1 && carried.contains(node.outputs[0]);
-  });
+  return variables;
+}
+
+void carry_state(ModelGraph& graph) {
+  for (const OpenVariable& variable : open_variables(graph))
+    graph.outputs.push_back(variable.after);
 }
 
 }  // namespace kpack

@@ -22,4 +22,14 @@ bool has_state(const ModelGraph& graph);
 /// Makes each variable an input after the graph's own, and its new value an output after those.
 void carry_state(ModelGraph& graph);
 
+/// The tensors that hold a variable before a run, after it, and before the first run.
+struct OpenVariable {
+  std::string before;
+  std::string after;
+  std::string first;
+};
+
+/// Makes each variable an input after the graph's own, and leaves its outputs as they are.
+std::vector<OpenVariable> open_variables(ModelGraph& graph);
+
 }  // namespace kpack

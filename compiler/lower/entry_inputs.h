@@ -30,6 +30,8 @@ class InputMaker {
   std::vector<Tensor> make(const ModelGraph& graph, const DimRanges& found, Symbols& symbols,
                            std::map<Tensor, Shape>& in_branch);
 
+  const InputOverrides& overrides() const { return overrides_; }
+
   /// For the tensors inside one entry.
   RangeFinder range_finder() { return {overrides_, names_.dims, names_.tensors}; }
 

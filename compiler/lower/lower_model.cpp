@@ -11,6 +11,7 @@
 #include "compiler/lower/entry_inputs.h"
 #include "compiler/lower/entry_overrides.h"
 #include "compiler/lower/foreign.h"
+#include "compiler/lower/keep_state.h"
 #include "compiler/lower/op_record.h"
 #include "compiler/lower/support.h"
 #include "compiler/ops/kop/ops.h"
@@ -285,23 +286,28 @@ Entry lower_entry(const Model& model, const Tensors& inputs, Context& context) {
 
 Entry lower_model(const Model& model, InputMaker& maker, const Placement& placement,
                   FileLog& files) {
+  StateDims state(model, maker.overrides());
   for (RangeFinder ranges = maker.range_finder();;) {
     Scope scope(ranges.ranges());
     Context context{placement, files, ranges};
-    const Tensors inputs =
+    Tensors inputs =
         maker.make(model.graph, ranges.ranges(), context.symbols, context.shapes_in_branches);
+    state.open(inputs, context.symbols);
     VarSet symbols;
     for (const auto& [name, dim] : context.symbols) {
       ranges.note_input_dim(name);
       symbols.add(dim.vars());
     }
+    Entry entry;
     try {
-      Entry entry = lower_entry(model, inputs, context);
-      if (!ranges.learn(entry.graph, scope.late_dims())) return entry;
+      entry = lower_entry(model, inputs, context);
+      if (state.learn(entry.graph) || ranges.learn(entry.graph, scope.late_dims())) continue;
     } catch (const Error&) {
       // Some models have a shape at all only where no input is empty.
       if (!ranges.rule_out_empty(symbols.list())) throw;
+      continue;
     }
+    return keep_state(std::move(entry), state);
   }
 }
 

@@ -9,11 +9,20 @@ namespace kpack {
 
 struct Accelerator;
 
+/// An input that is state, and the tensor whose value it has in the next run.
+struct StateLink {
+  std::string input;
+  std::string output;
+  std::string first;  ///< Its value in the first run, if the model gives one.
+};
+
 /// What the user says about inputs on the command line.
 struct InputOverrides {
   std::map<std::string, DimSpec> dims;
   std::map<std::string, ShapeSpec> shapes;
   std::map<std::string, Array> constants;
+  /// By model. Those tensors are the last inputs and outputs of its graph.
+  std::map<std::string, std::vector<StateLink>> state = {};
 };
 
 /// Where ops come from, if not from the built-in table.

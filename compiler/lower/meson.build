@@ -6,7 +6,11 @@ compiler_sources += files(
   'entry_inputs.cpp',
   'entry_overrides.cpp',
   'foreign.cpp',
+  'keep_state.cpp',
   'lower_model.cpp',
+  'moved_values.cpp',
   'op_record.cpp',
+  'state_dims.cpp',
   'support.cpp',
+  'update_in_place.cpp',
 )

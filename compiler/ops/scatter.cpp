@@ -123,9 +123,18 @@ Tensor tensor_scatter(const Call& op) {
   const int64_t axis = op.axis("axis", -2);
   const Tensor update = conform(
       op[1], splice(cache.shape(), axis, op.ranked(1, cache.rank()).dim(axis)), "the update");
-  const Tensor starts = op.has(2) ? conform(op[2], {cache.dim(0)}, "write_indices")
-                                  : fill(DType::int64, {cache.dim(0)}, 0);
+  Tensor starts = op.has(2) ? conform(op[2], {cache.dim(0)}, "write_indices")
+                            : fill(DType::int64, {cache.dim(0)}, 0);
   const bool wraps = op.choice("mode", {"linear", "circular"}) == "circular";
+  // A cache may be written in place, so an update that does not fit must fail before any of it is.
+  if (!wraps && starts->reads_input) {
+    starts = map(starts, [&](const Expr& start) {
+      const Expr fits = start >= 0 && start <= Expr(cache.dim(axis) - update.dim(axis));
+      return select(
+          check(fits || equal(update.size(), 0), Scope::label() + ": an index is out of range"),
+          start, Expr(cache.dim(axis)));
+    });
+  }
   return scatter(cache, update, "none", [&](const Index& i) {
     const Expr position = starts(i[0]) + Expr(at(i, axis));
     const CheckedIndex index(wraps ? position % Expr(cache.dim(axis)) : position, cache.dim(axis),

@@ -64,6 +64,7 @@ compiler_sources += files(
   'plan/lifetimes.cpp',
   'plan/order_tasks.cpp',
   'plan/overwrite_operands.cpp',
+  'plan/place_state.cpp',
   'plan/place_tenants.cpp',
   'plan/plan_arena.cpp',
   'plan/plan_writer.cpp',

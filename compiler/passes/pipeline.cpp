@@ -26,6 +26,7 @@
 #include "compiler/passes/plan/inline_loops.h"
 #include "compiler/passes/plan/order_tasks.h"
 #include "compiler/passes/plan/overwrite_operands.h"
+#include "compiler/passes/plan/place_state.h"
 #include "compiler/passes/plan/plan_arena.h"
 #include "compiler/passes/plan/share_io.h"
 #include "packer/support/error.h"
@@ -130,6 +131,9 @@ const std::vector<Pass>& passes() {
         [](State& s) { s.entry.graph = form_kernels(s.entry.graph, s.schedules, s.target); }},
 
     {"order_tasks", plan, [](State& s) { s.plan = order_tasks(s.entry.graph, s.target); }},
+    {"place_state", plan,
+        [](State& s) { s.plan = place_state(std::move(s.plan), s.entry.state.size(), s.target); },
+        [](const State& s) { return !s.entry.state.empty(); }},
     {"share_io", plan, [](State& s) { s.plan = share_io(std::move(s.plan), s.target); },
         [](const State& s) { return s.options.shares_io; }},
     {"meet_budget", plan, spend_budget,

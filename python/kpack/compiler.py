@@ -51,6 +51,8 @@ class Options(TypedDict, total=False):
     attr: Mapping[str, str | float | Sequence[float]]
     external: str | Sequence[str]
     allow_fallback: bool
+    state: bool | str | Sequence[str] | Mapping[str, str]
+    """Pairs of an input and an output, or True for a TFLite model's variables."""
     carry_state: bool
     no_winograd: bool
     full_winograd: bool
@@ -123,6 +125,8 @@ class _Command:
         flag = encoded("--" + keyword.replace("_", "-"))
         if value is None:
             return
+        if keyword == "state" and isinstance(value, bool):
+            value = [""] if value else []
         is_switch = get_type_hints(Options)[keyword] is bool
         if is_switch != isinstance(value, bool):
             raise TypeError(f"{keyword} cannot be {value!r}")

@@ -102,8 +102,29 @@ class Session:
         return self._convert_and_run(engine, inputs, seed) if outputs is None else outputs
 
     def reset(self) -> None:
-        """Returns the session to how it was when opened, and frees the memory that runs took."""
+        """Returns the session to how it was when opened: its state is as it was at first, and the
+        memory that runs took is freed.
+        """
         self._open_engine().reset()
+
+    def save_state(self) -> Array:
+        """A copy of what an entry compiled with `state=` keeps from run to run, as opaque bytes."""
+        return self._open_engine().save_state()
+
+    def restore_state(self, saved: Array | bytes) -> None:
+        """Goes on from what `save_state` gave, in any session of the same pack and target."""
+        array = np.frombuffer(saved, np.uint8) if isinstance(saved, bytes) else saved
+        self._open_engine().restore_state(np.ascontiguousarray(array))
+
+    def state_length(self) -> int:
+        """The present extent of the state's dim that grows, such as the tokens in a cache."""
+        return self._open_engine().state_length()
+
+    def cut_state(self, length: int) -> None:
+        """Keeps only the first `length` steps along the state's dim that grows."""
+        if not 0 <= operator.index(length) <= _MAX_BYTES:
+            raise ArgumentError(f"length is {length}, expected 0 to {self.state_length()}")
+        self._open_engine().cut_state(length)
 
     def close(self) -> None:
         """Frees the session and its pack, once the runs that have begun are over."""

@@ -81,6 +81,7 @@ Engine::Engine(OpenPack pack, std::string entry, uint32_t threads, uint64_t max_
       max_memory_(max_memory),
       state_(make_state()) {
   const runtime::Session& session = *state_->session;
+  kept_ = session.state();
   inputs_ = describe(session, KPACK_INPUT, session.variant().input_count);
   outputs_ = describe(session, KPACK_OUTPUT, session.variant().output_count);
 }
@@ -95,6 +96,7 @@ std::unique_ptr<Engine::State> Engine::make_state() const {
   state->pool = {pool, kpack_pool_destroy};
   state->session = std::make_unique<runtime::Session>(
       pack_.pack, entry_, runtime::host_device(kpack_pool_executor(pool)));
+  if (kept_.size > 0) state->session->bind_state(kept_);
   state->input_shapes.resize(state->session->variant().input_count);
   return state;
 }
@@ -222,6 +224,38 @@ void Engine::reset() {
   state_->outputs.clear();
   state_->session =
       std::make_unique<runtime::Session>(pack_.pack, entry_, state_->session->device());
+  if (kept_.size == 0) return;
+  state_->session->bind_state(kept_);
+  state_->session->reset_state();
+}
+
+nb::object Engine::save_state() {
+  nb::object saved = new_array(numpy_dtype(KPACK_UINT8), {static_cast<int64_t>(kept_.size)});
+  const std::unique_lock turn = lock();
+  if (kept_.size > 0) std::memcpy(data_of(saved), kept_.data, kept_.size);
+  return saved;
+}
+
+void Engine::restore_state(nb::handle saved) {
+  const nb::object bytes = numpy_dtype(KPACK_UINT8);
+  const std::unique_lock turn = lock();
+  const Elements elements = elements_of(saved, bytes);
+  if (elements.data == nullptr || elements.shape.size() != 1 ||
+      static_cast<size_t>(elements.shape[0]) != kept_.size) {
+    throw runtime::Error(KPACK_INVALID_ARGUMENT, "expected the " + std::to_string(kept_.size) +
+                                                     " bytes that save_state gives for this entry");
+  }
+  if (kept_.size > 0) std::memcpy(kept_.data, elements.data, kept_.size);
+}
+
+int64_t Engine::state_length() {
+  const std::unique_lock turn = lock();
+  return state_->session->state_length();
+}
+
+void Engine::cut_state(int64_t length) {
+  const std::unique_lock turn = lock();
+  state_->session->cut_state(length);
 }
 
 }  // namespace kpack::python

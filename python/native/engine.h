@@ -44,6 +44,13 @@ class Engine {
 
   void reset();
 
+  /// A copy of the bytes that the entry keeps from run to run.
+  nb::object save_state();
+  /// Takes a dense array of uint8.
+  void restore_state(nb::handle saved);
+  int64_t state_length();
+  void cut_state(int64_t length);
+
  private:
   /// All that has threads or a lock, and so is of no use after a fork.
   struct State;
@@ -58,6 +65,7 @@ class Engine {
   std::string entry_;
   uint32_t threads_;
   uint64_t max_memory_;
+  runtime::Buffer kept_;  ///< What the entry keeps from run to run. It lasts through a fork.
   std::unique_ptr<State> state_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;

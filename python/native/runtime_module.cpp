@@ -85,7 +85,11 @@ void define(nb::module_& module) {
       .def("outputs", [](const Engine& self) { return tuples_of(self.outputs()); })
       .def("run", &Engine::run, nb::arg().none(), nb::arg())
       .def("check_shapes", &Engine::check_shapes)
-      .def("reset", &Engine::reset);
+      .def("reset", &Engine::reset)
+      .def("save_state", &Engine::save_state)
+      .def("restore_state", &Engine::restore_state)
+      .def("state_length", &Engine::state_length)
+      .def("cut_state", &Engine::cut_state);
 }
 
 }  // namespace

@@ -48,7 +48,6 @@ class Checker {
       below(tensor, tensors_.size);
     check(variant_.get<Size>(VariantField::arena_bytes));
     check(variant_.get<Size>(VariantField::host_arena_bytes));
-    check(variant_.get<Size>(VariantField::state_bytes));
   }
 
   void check_instructions() {

@@ -21,8 +21,9 @@ kpack_status check_buffer(const kpack_context& context, uint32_t number, const B
   const int field = number == arena_buffer                     ? VariantField::arena_bytes
                     : is_static_core || number == state_buffer ? VariantField::state_bytes
                                                                : VariantField::host_arena_bytes;
-  const int64_t needed =
-      context.bound(is_arena ? context.variant.get<Size>(field) : context.tensors[tensor].bytes);
+  const Size& size = is_arena ? context.variant.get<Size>(field) : context.tensors[tensor].bytes;
+  // The state's size is a constant, and where it is absent its zeros are no slots.
+  const int64_t needed = number == state_buffer ? size.bound : context.bound(size);
   if (can_grow && needed < 0 && context.grows) return KPACK_OK;  // The run will ask for it.
   const kpack_status status =
       check_size(error, buffer, number == state_buffer ? "state" : "arena", needed);

@@ -24,7 +24,12 @@ Session::Session(Pack pack, const std::string& entry, std::shared_ptr<Device> de
       device_(std::move(device)),
       is_host_(device_->soc().empty()),
       externals_(std::make_unique<ExternalKernels>(context(), variant().kernel_count, kernels)),
-      owners_(size_t{variant().input_count} + variant().output_count) {}
+      owners_(size_t{variant().input_count} + variant().output_count) {
+  if (const size_t bytes = kpack_state_size(&variant()); bytes > 0) {
+    bind_state(device_->allocate(bytes));
+    reset_state();
+  }
+}
 
 Session::~Session() = default;
 
@@ -79,6 +84,21 @@ Buffer Session::output_buffer(size_t index) const {
 }
 
 void Session::set_seed(uint32_t seed) { kpack_set_seed(context(), seed_ = seed); }
+
+void Session::bind_state(Buffer memory) {
+  call(kpack_bind_state, context(), memory.data, memory.size);
+  state_ = std::move(memory);
+}
+
+void Session::reset_state() { call(kpack_reset_state, context()); }
+
+int64_t Session::state_length() const {
+  int64_t length = 0;
+  call(kpack_state_length, context(), &length);
+  return length;
+}
+
+void Session::cut_state(int64_t length) { call(kpack_cut_state, context(), length); }
 
 void Session::grow() {
   const size_t arena_bytes = arena_size();

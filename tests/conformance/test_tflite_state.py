@@ -11,7 +11,7 @@ from conformance.tflite_models import (
     micro_session,
     write_model,
 )
-from harness import Pack, Refused, assert_close
+from harness import Pack, Refused, assert_close, kpack, shared
 
 I8, I16, I32, I64, F32 = np.int8, np.int16, np.int32, np.int64, np.float32
 
@@ -125,6 +125,28 @@ def test_carried_state_follows_the_interpreter_from_run_to_run(tmp_path, name, s
     for turn in range(5):
         y, *state = pack.run(np.roll(x, turn), *state)
         assert_close([y], invoke(np.roll(x, turn)))
+
+
+@pytest.mark.parametrize("name", ["lstm-int8", "svdf-float", "svdf-int8", "ring-buffer"])
+def test_kept_state_follows_the_interpreter_from_run_to_run(tmp_path, name):
+    x = MODELS[name](path := tmp_path / "model.tflite").values
+    pack, invoke = Pack(tmp_path, path, "--state"), micro_session(path)
+    for turn in range(4):
+        outputs = pack.run(np.roll(x, turn), flags=["--state", tmp_path / "state"])
+        assert_close(outputs, invoke(np.roll(x, turn)))
+    kpack("compile", "--state", path, "-o", tmp_path / "again.kpack")
+    assert (tmp_path / "again.kpack").read_bytes() == pack.path.read_bytes()
+
+
+@pytest.mark.parametrize("target", ["native", "cortex-m4"])
+def test_wake_word_streams_with_no_copy_of_its_state(tmp_path, target):
+    path = shared("models/tflite/micro_wake_word.tflite")
+    pack, invoke = Pack(tmp_path, path, "--state", "--target", target), micro_session(path)
+    flags = ["--state", tmp_path / "state"] + ([] if target == "native" else ["--emulate"])
+    (given,) = pack.inspect()["entries"][0]["inputs"]
+    for x in np.random.default_rng(0).integers(-128, 128, (6, *given["shape"]), I8):
+        assert_close(pack.run(x, flags=flags), invoke(x))
+    assert "memcpy" not in pack.task_kinds()[0]
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])

@@ -77,6 +77,10 @@ int main(void) {
   MEASURE(!kpack_bind_output(context, 0, output, sizeof output, &error));
   MEASURE(!kpack_bind_arena(context, arena, sizeof arena, &error));
   MEASURE(kpack_bind_shared(context, KPACK_INPUT, 0, &place, &error) == KPACK_NOT_FOUND);
+  MEASURE(!kpack_bind_state(context, NULL, kpack_state_size(&variant), &error));
+  MEASURE(!kpack_reset_state(context, &error));
+  MEASURE(kpack_state_length(context, &bytes, &error) == KPACK_NOT_FOUND);
+  MEASURE(kpack_cut_state(context, 0, &error) == KPACK_NOT_FOUND);
   MEASURE(!kpack_run(context, NULL, &error));
   MEASURE(kpack_generate_size(context, 0));
   MEASURE(!kpack_begin(context, &error));

@@ -121,6 +121,18 @@ def test_firmware_feeds_a_model_in_its_arena(cores, static_core, tmp_path, kind)
     assert list(map(int, report.split())) == [damaged, short_arena, -4, 0, 4, 8]
 
 
+@pytest.mark.parametrize("kind", ["whole", "static"])
+def test_firmware_saves_cuts_and_resets_a_state(cores, static_core, tmp_path, kind):
+    nodes = [node("Concat", "old x", "new", axis=0), node("ReduceSum", "new")]
+    source = model(nodes, {"x": (np.int32, [1]), "old": (np.int32, ["n"])}, "y new")
+    flags = ["--target", "cortex-m4", "--state", "old=new", "--dim", "n=0..3"]
+    Pack(tmp_path, source, *flags, "--object", tmp_path / "pack.o")
+    core = static_core if kind == "static" else cores["gcc"]
+    report = run_firmware(tmp_path, "stream.c", core, "mps2-an386")
+    short, bad_shape = -10, -11
+    assert list(map(int, report.split())) == [short, short, 1, 21, 321, bad_shape, 51, 621, 7]
+
+
 @pytest.mark.parametrize("flag", ["--dim=n=1..4", "--dim=n=4 --external=Neg"])
 def test_static_core_refuses_what_it_cannot_run(static_core, tmp_path, flag):
     flags = ["--target", "cortex-m4", *flag.split(), "--object", tmp_path / "pack.o"]

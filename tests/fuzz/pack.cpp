@@ -162,6 +162,9 @@ class Application {
       const Block& output = allocate(KPACK_OUTPUT, i);
       if (!ok(kpack_bind_output(context_, i, output.data(), output.size(), &error_))) return false;
     }
+    const Block& state = allocate(static_cast<int64_t>(kpack_state_size(&variant_)));
+    ok(kpack_bind_state(context_, state.data(), state.size(), &error_));
+    if (ok(kpack_reset_state(context_, &error_))) ok(kpack_cut_state(context_, 0, &error_));
     int64_t size = 0;
     ok(kpack_arena_size(context_, KPACK_BOUND, &size, &error_));
     const Block& arena = allocate(size);

@@ -119,3 +119,11 @@ def test_pack_that_grows_is_refused(run_pack, tmp_path):
     pack = Pack(tmp_path, parsed("g (int64[1] n) => (float[?] y) { y = ConstantOfShape (n) }"))
     done = subprocess.run([run_pack, pack.path], capture_output=True, text=True)
     assert done.returncode == 1 and "needs a newer runtime" in done.stderr
+
+
+@pytest.mark.parametrize("next_value", ["Add (a, x)", "Identity (a)"])
+def test_pack_with_state_is_refused(run_pack, tmp_path, next_value):
+    source = parsed(f"g (float[4] x, float[4] a) => (y, b) {{ y = Neg (x) b = {next_value} }}")
+    pack = Pack(tmp_path, source, "--state", "a=b")
+    done = subprocess.run([run_pack, pack.path], capture_output=True, text=True)
+    assert done.returncode == 1 and "needs a newer runtime" in done.stderr

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/cli/execute/emulator/job.h"
+#include "compiler/cli/execute/state.h"
 #include "compiler/codegen/embedded.h"
 #include "compiler/ir/dim.h"
 #include "packer/elf.h"
@@ -163,7 +164,8 @@ std::pair<const schema::VariantT&, const Board&> choose_board(const schema::Entr
 }
 
 std::string make_job(const Board& board, const schema::VariantT& variant, const std::string& entry,
-                     Bytes pack, const std::vector<Array>& inputs, uint32_t seed) {
+                     Bytes pack, const std::vector<Array>& inputs, const runtime::Buffer& state,
+                     uint32_t seed) {
   std::string bytes = std::string(sizeof(emulator::Job), 0) + entry + '\0';
   const auto append = [&](const void* data, size_t size, int64_t alignment) {
     bytes.resize(static_cast<size_t>(round_up(std::ssize(bytes), alignment)));
@@ -187,6 +189,7 @@ std::string make_job(const Board& board, const schema::VariantT& variant, const 
   }
   job.data_offset = append("", 0, 8);
   for (const Array& input : inputs) append(input.bytes().data(), input.bytes().size(), 8);
+  if (state.size > 0) append(state.data, state.size, 8);
   if (bytes.size() > board.job_room)
     throw Error("the pack and its inputs take {} bytes, but the emulated board has room for {}",
                 bytes.size(), board.job_room);
@@ -298,6 +301,7 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
 
   const std::vector<Array> inputs =
       read_inputs(context, options.inputs, invents_inputs, options.dims);
+  const runtime::Buffer state = start_state(context, selected, options);
   const std::string resized = needs_resizable(entry.name, selected, context, inputs)
                                   ? joined(without_stored_variants(bytes).finish())
                                   : std::string();
@@ -305,7 +309,7 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
   const std::string result =
       run_qemu(board, firmware,
                make_job(board, variant, entry.name, resized.empty() ? bytes : bytes_of(resized),
-                        inputs, options.seed));
+                        inputs, state, options.seed));
   Bytes rest = bytes_of(result);
   const auto take = [&](size_t size) {
     if (size > rest.size()) throw Error("the emulated board's report is cut short");
@@ -331,6 +335,8 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
     emulation.outputs.emplace_back(
         info.name, Array(dtype, dims, take(static_cast<size_t>(Array::bytes_for(dtype, dims)))));
   }
+  if (state.size > 0) std::memcpy(state.data, take(state.size).data(), state.size);
+  emulation.state = state;
   return emulation;
 }
 

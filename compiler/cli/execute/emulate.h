@@ -11,6 +11,7 @@ struct Emulation {
   uint32_t stack_bytes;  ///< The most that it used, the runtime's own frames included.
   uint32_t context_bytes;
   uint64_t firmware_bytes;  ///< Of the program around the pack: the core, start-up and reporting.
+  runtime::Buffer state = {};  ///< After the run.
 };
 
 /// Runs the first variant of an entry that has an emulated board, under QEMU. Inputs that are left

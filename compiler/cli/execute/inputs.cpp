@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 
+#include "compiler/cli/execute/state.h"
 #include "compiler/frontend/tensor_file.h"
 #include "kpack/host.h"
 #include "packer/support/error.h"
@@ -104,8 +105,9 @@ void give_arguments(Inputs& inputs, const std::vector<std::string>& arguments) {
 }
 
 /// Adds the dims of the inputs that have values. The runtime finds any that disagree.
-DimValues known_dims(const Inputs& inputs, const DimValues& stated) {
+DimValues known_dims(const kpack_context* context, const Inputs& inputs, const DimValues& stated) {
   std::set<std::string> names;
+  for (const auto& [name, offset] : state_lengths(context)) names.insert(name);
   DimValues known = stated;
   for (const Input& input : inputs) {
     for (size_t axis = 0; axis < input.dim_names.size(); ++axis) {
@@ -159,7 +161,7 @@ std::vector<Array> read_inputs(const kpack_context* context,
                                const DimValues& dims) {
   Inputs inputs = inputs_of(context);
   give_arguments(inputs, arguments);
-  const DimValues known = known_dims(inputs, dims);
+  const DimValues known = known_dims(context, inputs, dims);
   std::vector<Array> arrays;
   arrays.reserve(inputs.size());
   for (const Input& input : inputs) {

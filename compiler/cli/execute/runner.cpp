@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compiler/cli/execute/state.h"
 #include "kpack/ascend.hpp"
 #include "kpack/ed25519.h"
 #include "packer/keys.h"
@@ -66,6 +67,7 @@ Runner::Runner(const RunOptions& options) {
   session_.emplace(pack, options.entry,
                    open_device(options.device.empty() && needs_ascend ? "ascend" : options.device,
                                kpack_pool_executor(pool)));
+  session_->bind_state(start_state(session_->context(), session_->variant(), options));
   session_->set_seed(options.seed);
   session_->set_max_memory(options.max_memory);
 }

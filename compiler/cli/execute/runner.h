@@ -37,7 +37,8 @@ struct RunOptions {
   std::optional<std::string> key = std::nullopt;
   uint32_t seed = 0;
   uint64_t max_memory = runtime::Session::default_max_memory;
-  DimValues dims = {};  ///< Of inputs that are made up.
+  DimValues dims = {};     ///< Of inputs that are made up, and the lengths of the state.
+  std::string state = {};  ///< A file.
 };
 
 /// Also checks that the options name an entry, if they must.

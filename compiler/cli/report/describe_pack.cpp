@@ -84,11 +84,13 @@ class VariantDescriber {
             {"host_arena_bytes", bound_of(variant_.host_arena_bytes.get())},
             {"arena_alignment", variant_.arena_alignment},
             {"context_bytes", context_bytes},
+            {"state_bytes", state_bytes()},
             {"ram_bytes", ram_bytes(context_bytes)},
             {"shares_io", !variant_.shared_tensors.empty()},
             {"stack_bytes", variant_.stack_bytes},
             {"code_bytes", index.segments.at(variant_.code_segment).size()},
             {"constant_bytes", index.segments.at(variant_.constants_segment).size()},
+            {"state", state()},
             {"kernels", kernels},
             {"streams", streams()},
             {"arena_blocks", arena_blocks()}};
@@ -97,9 +99,21 @@ class VariantDescriber {
  private:
   Json bytes_of(uint32_t tensor) const { return bound_of(&variant_.tensors.at(tensor).bytes()); }
 
+  Json state_bytes() const {
+    return variant_.state_bytes ? bound_of(variant_.state_bytes.get()) : Json(0);
+  }
+
+  Json state() const {
+    Json list = Json::array();
+    for (const auto& part : variant_.state_parts)
+      list.push_back(
+          {{"name", part->name}, {"bytes", part->bytes}, {"is_length", part->is_length}});
+    return list;
+  }
+
   /// All that the caller provides but the stack.
   Json ram_bytes(size_t context_bytes) const {
-    std::vector<Json> parts = {bound_of(variant_.arena_bytes.get())};
+    std::vector<Json> parts = {bound_of(variant_.arena_bytes.get()), state_bytes()};
     if (variant_.host_arena_bytes) parts.push_back(bound_of(variant_.host_arena_bytes.get()));
     const size_t edges = variant_.input_names.size() + variant_.output_names.size();
     for (uint32_t i = 0; i < edges && variant_.shared_tensors.empty(); ++i)

@@ -40,7 +40,7 @@ std::string literal_of(const Json& value) {
 Macros memory_of(const Json& entries) {
   Macros macros;
   for (const std::string key : {"arena_bytes", "arena_alignment", "host_arena_bytes",
-                                "context_bytes", "stack_bytes", "ram_bytes"}) {
+                                "context_bytes", "state_bytes", "stack_bytes", "ram_bytes"}) {
     Json most = 0;
     for (const Json& entry : entries) {
       for (const Json& variant : entry["variants"]) {
@@ -114,7 +114,7 @@ extern const unsigned char {prefix}_pack[{scope}_PACK_BYTES];
 
 /* Enough for any entry on any of the pack's targets, with every dim at its upper end. The stack is
  * that of the deepest kernel; the runtime's own frames lie above it. The RAM is all else: the
- * arena, the context, and the inputs and outputs unless they lie in the arena. */
+ * arena, the context, the state, and the inputs and outputs unless they lie in the arena. */
 {memory})";
 
 }  // namespace

@@ -41,6 +41,13 @@ std::vector<size_t> find_owners(const std::vector<Task>& tasks,
   return owners;
 }
 
+/// Such a task must stay after all that read the old value, though it reads nothing of theirs.
+bool writes_state(const Task& task, const Plan& plan) {
+  return std::ranges::any_of(task.writes, [&](size_t buffer) {
+    return plan.buffers[plan.whole_of(buffer)].space == schema::Space::state;
+  });
+}
+
 bool can_be_banded(const Tensor& result, const std::map<Tensor, size_t>& operands) {
   return result && result->dims.empty() && result.size().constant() > 1 &&
          std::ranges::all_of(result->operands, [&](const Tensor& operand) {
@@ -100,7 +107,7 @@ void Steps::add_steps(size_t phase, size_t position, const std::map<Tensor, Tens
     for (const size_t buffer : own.back().writes) step.writes.push_back(plan_.whole_of(buffer));
     // Rows that nothing reads are never made, and so could not fail.
     const Tensor result = compute_of(own.back(), computes);
-    if (!can_fail && can_be_banded(result, step.operands)) {
+    if (!can_fail && !writes_state(own.back(), plan_) && can_be_banded(result, step.operands)) {
       step.result = result;
       step.operations = estimate(own.back().kernel.operations);
     }
@@ -119,6 +126,7 @@ void Steps::measure(Step& step) const {
       step.replaced_bytes = bytes(step.writes[0]);
   }
   step.can_move = task.kind == schema::StepKind::launch && !task.foreign.kernel &&
+                  !writes_state(task, plan_) &&
                   std::ranges::all_of(step.writes, [&](size_t i) { return writers_[i] == 1; });
 }
 

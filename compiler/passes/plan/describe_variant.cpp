@@ -4,6 +4,7 @@
 
 #include "compiler/ir/evaluate.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/passes/plan/place_state.h"
 #include "compiler/passes/plan/plan_arena.h"
 #include "packer/prebuilt_kernel.h"
 #include "packer/support/error.h"
@@ -51,6 +52,7 @@ class VariantWriter {
     variant_.stream_count = to_u32(plan_.stream_count);
     variant_.event_count = to_u32(plan_.event_count);
     for (size_t i = 0; i < plan_.input_count + plan_.output_count; ++i) record_of(i);
+    if (!entry_.state.empty()) write_state();
     for (Phase& phase : plan_.phases) write_phase(phase);
     // The last phase is never skipped, so it leaves the shapes of the outputs behind.
     for (size_t i = 0; i < plan_.output_count; ++i) use(plan_.input_count + i);
@@ -74,6 +76,13 @@ class VariantWriter {
     for (size_t i = 0; i < plan_.input_count + plan_.output_count; ++i)
       variant_.quantizations.push_back(std::make_unique<schema::QuantizationT>());
     for (const auto& [i, record] : entry_.quantizations) *variant_.quantizations[i] = *record;
+  }
+
+  void write_state() {
+    describe_state(entry_.state, plan_, code_.target(), variant_);
+    check_addressable("the state", variant_.state_bytes->bound());
+    // Even if no task touches the state, a runtime that knows of none must refuse the variant.
+    record_of(plan_.input_count + plan_.output_count);
   }
 
   void check_growth(bool limits_arena) const {
@@ -159,6 +168,8 @@ class VariantWriter {
         (whole.space == Space::host_arena ? host_arena_ : arena_).offsets[plan_.whole_of(index)];
     if (whole.space == Space::constants)
       start = program_.value_of(static_cast<int64_t>(add_constant(whole.values)));
+    if (whole.space == Space::state)
+      start = program_.value_of(static_cast<int64_t>(variant_.state_parts[whole.index]->offset));
     if (whole.space == Space::slots)
       start = program_.value_of(int64_t{8} * program_.slot_of(whole.dim));
     const auto offset =

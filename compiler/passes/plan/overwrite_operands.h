@@ -8,4 +8,7 @@ namespace kpack {
 /// the result's lines are in the cache already.
 Plan overwrite_operands(Plan plan);
 
+/// Parameters may not alias, so a kernel that overwrites an operand reads it through its output.
+void read_from_output(Kernel& kernel, const Tensor& operand);
+
 }  // namespace kpack

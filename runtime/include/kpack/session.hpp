@@ -46,6 +46,17 @@ class Session : public ShapeInferenceEngine {
   /// Of the entry's random ops. It starts as 0, and lasts through resizes.
   void set_seed(uint32_t seed);
 
+  /// What the entry keeps from run to run; empty if it was compiled without `--state`. A copy of
+  /// these bytes is a copy of the state. A new session has memory of its own, and has reset it.
+  const Buffer& state() const { return state_; }
+  /// Goes on from the state that `memory` holds, and shares its owner. It must be aligned as the
+  /// arena is, as a device's buffers are.
+  void bind_state(Buffer memory);
+  /// These do as `kpack_reset_state`, `kpack_state_length` and `kpack_cut_state` do.
+  void reset_state();
+  int64_t state_length() const;
+  void cut_state(int64_t length);
+
   /// The present phase's tasks for a stream, between `kpack_begin` and `kpack_advance`.
   TaskList tasks(uint32_t stream) const;
 
@@ -69,6 +80,7 @@ class Session : public ShapeInferenceEngine {
   std::vector<std::shared_ptr<void>> owners_;  ///< Of the inputs, then the outputs.
   Buffer arena_;
   Buffer host_arena_;
+  Buffer state_;
   std::vector<std::unique_ptr<Stream>> streams_;
   uint64_t max_memory_ = default_max_memory;
   uint32_t seed_ = 0;

@@ -145,7 +145,8 @@ class Run {
     outputs_ = static_cast<Block*>(take(uint64_t{output_count_} * sizeof(Block)));
     for (uint32_t i = 0; i < output_count_; ++i) outputs_[i] = {};
     provide_memory();
-    provide_inputs(base + job.data_offset, variant.input_count);
+    const char* rest = provide_inputs(base + job.data_offset, variant.input_count);
+    const Block state = provide_state(rest, kpack_state_size(&variant));
 
     Outcome outcome = measure();
     check_guards();
@@ -156,6 +157,7 @@ class Run {
       write(&info_.shape, sizeof info_.shape);
       write(outputs_[i].data, bytes);
     }
+    write(state.data, state.size);
     finish();
   }
 
@@ -186,7 +188,8 @@ class Run {
     }
   }
 
-  void provide_inputs(const char* data, uint32_t count) {
+  /// Gives the end of their data.
+  const char* provide_inputs(const char* data, uint32_t count) {
     for (uint32_t i = 0; i < count; ++i) {
       const size_t bytes = size_of(KPACK_INPUT, i, KPACK_ACTUAL);
       if (job.shares_io) {
@@ -198,6 +201,15 @@ class Run {
       }
       data += (bytes + 7) / 8 * 8;
     }
+    return data;
+  }
+
+  Block provide_state(const char* data, size_t bytes) {
+    if (bytes == 0) return {};
+    const Block state = {take(bytes), bytes};
+    __builtin_memcpy(state.data, data, bytes);
+    check(kpack_bind_state(context_, state.data, bytes, &error_));
+    return state;
   }
 
   bool enlarge(Block& block, int64_t bytes) {

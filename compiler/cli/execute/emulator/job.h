@@ -5,8 +5,8 @@
 
 namespace kpack::emulator {
 
-/// In the board's memory it is followed by the entry's name, the pack, the shapes of the inputs and
-/// their data. Offsets count from its start.
+/// In the board's memory it is followed by the entry's name, the pack, the shapes of the inputs,
+/// their data and the state. Offsets count from its start.
 struct Job {
   uint64_t features;
   uint32_t architecture;
@@ -20,7 +20,8 @@ struct Job {
   bool shares_io;
 };
 
-/// The file "result" starts with this. An error's text follows, or each output's shape and bytes.
+/// The file "result" starts with this. An error's text follows, or each output's shape and bytes
+/// and then the state.
 struct Outcome {
   uint32_t status;
   uint32_t ticks;  ///< Of the board's counter, for the call to `kpack_run`.
