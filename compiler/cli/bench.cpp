@@ -4,7 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "compiler/cli/execute/emulate.h"
+#include "compiler/cli/bench_emulated.h"
 #include "compiler/cli/execute/peaks.h"
 #include "compiler/cli/run_options.h"
 #include "kpack/tasks.h"
@@ -164,11 +164,7 @@ Json profile(runtime::Session& session, const Arguments& arguments, double peak)
 }
 
 void print(const Json& report) {
-  if (report.contains("instructions")) {
-    for (const char* key : {"instructions", "stack_bytes", "context_bytes", "firmware_bytes"})
-      fmt::print("{:15}{:10}\n", key, report[key].get<int64_t>());
-    return;
-  }
+  if (report.contains("instructions")) return print_emulated(report);
   fmt::print("run     {:10.2f} us\nload    {:10.2f} us\nresize  {:10.2f} us\n",
              report["median_us"].get<double>(), report["load_us"].get<double>(),
              report["resize_us"].get<double>());
@@ -185,17 +181,8 @@ void print(const Json& report) {
   }
 }
 
-Json measure_emulated(const Arguments& arguments) {
-  const Emulation run = emulate(arguments, true);
-  return {{"target", run.target},
-          {"instructions", run.instructions},
-          {"stack_bytes", run.stack_bytes},
-          {"context_bytes", run.context_bytes},
-          {"firmware_bytes", run.firmware_bytes}};
-}
-
 Json measure(const Arguments& arguments) {
-  if (arguments.emulates) return measure_emulated(arguments);
+  if (arguments.emulates) return measure_emulated(arguments, arguments.profile);
   Runner runner(arguments);
   runtime::Session& session = runner.session();
   runner.bind(read_inputs(session.context(), arguments.inputs, true, arguments.dims));

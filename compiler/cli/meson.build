@@ -8,6 +8,7 @@ execute_sources = files(
 main_source = files('main.cpp')
 command_sources = execute_sources + files(
   'bench.cpp',
+  'bench_emulated.cpp',
   'compile.cpp',
   'extract.cpp',
   'inspect.cpp',

@@ -45,6 +45,17 @@ foreach name, flags : {
   )
 endforeach
 
+# A plugin for the QEMU on this machine.
+embedded += custom_target(
+  input: files('../cli/execute/emulator/meter.cpp'),
+  output: 'meter.so',
+  depend_files: files('../cli/execute/emulator/meter.h'),
+  command: [
+    clang, '-std=c++20', '-fno-exceptions', '-Wall', '-Wextra', '-Werror', '-O2', '-shared', '-fPIC', '-s',
+    '-fuse-ld=lld', includes, '@INPUT@', '-o', '@OUTPUT@',
+  ],
+)
+
 embedded_source = custom_target(
   input: embedded,
   output: 'embedded.cpp',

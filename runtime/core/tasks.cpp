@@ -119,18 +119,24 @@ kpack_status enter(kpack_context& context, uint32_t index, kpack_error* error) {
 }
 
 /// Runs the phase that has been entered, and all that follow.
-kpack_status run_phases(kpack_context* context, const kpack_executor* executor,
-                        kpack_error* error) {
+template <typename Execute>
+kpack_status run_phases(kpack_context* context, kpack_error* error, const Execute& execute) {
   const Buffer& slots = context->buffers()[slots_buffer];
   auto& task = *reinterpret_cast<kpack_task*>(slots.data + slots.size);
   kpack_status status = KPACK_MORE;
   for (; status == KPACK_MORE; status = kpack_advance(context, error)) {
     for (const Step& step : steps_of(*context)) {
       KPACK_TRY(write_task(*context, step, task, SIZE_MAX, error));
-      KPACK_TRY(kpack_execute(&task, executor, error));
+      KPACK_TRY(execute(&task));
     }
   }
   return status;
+}
+
+kpack_status run_phases(kpack_context* context, const kpack_executor* executor,
+                        kpack_error* error) {
+  return run_phases(context, error,
+                    [&](const kpack_task* task) { return kpack_execute(task, executor, error); });
 }
 
 kpack_status not_begun(kpack_error* error) {
@@ -203,6 +209,17 @@ kpack_status kpack_generate(const kpack_context* context, uint32_t stream, uint3
 kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, kpack_error* error) {
   KPACK_TRY(kpack_begin(context, error));
   return run_phases(context, executor, error);
+}
+
+kpack_status kpack_run_observed(kpack_context* context, const kpack_executor* executor,
+                                const kpack_observer* observer, kpack_error* error) {
+  KPACK_TRY(kpack_begin(context, error));
+  return run_phases(context, error, [&](const kpack_task* task) {
+    if (observer->before != nullptr) observer->before(observer->self, task);
+    const kpack_status status = kpack_execute(task, executor, error);
+    if (observer->after != nullptr) observer->after(observer->self, task);
+    return status;
+  });
 }
 
 #if KPACK_CAN_GROW

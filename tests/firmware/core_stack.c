@@ -53,6 +53,7 @@ int main(void) {
   static const kpack_shape shape = {1, {4}};
   static const kpack_shape too_long = {1, {99}};
   static const kpack_hooks hooks;
+  static const kpack_observer observer;
   const size_t slot = 1 << 20;
   MEASURE(!kpack_open(&pack, test_pack, slot, &error));
   MEASURE(kpack_open(&pack, test_pack, 100, &error) == KPACK_DAMAGED);
@@ -82,6 +83,7 @@ int main(void) {
   MEASURE(kpack_state_length(context, &bytes, &error) == KPACK_NOT_FOUND);
   MEASURE(kpack_cut_state(context, 0, &error) == KPACK_NOT_FOUND);
   MEASURE(!kpack_run(context, NULL, &error));
+  MEASURE(!kpack_run_observed(context, NULL, &observer, &error));
   MEASURE(kpack_generate_size(context, 0));
   MEASURE(!kpack_begin(context, &error));
   MEASURE(!kpack_generate(context, 0, &cursor, tasks, sizeof tasks, &used, &error));

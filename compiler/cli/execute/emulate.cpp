@@ -11,6 +11,7 @@
 #include "compiler/cli/execute/state.h"
 #include "compiler/codegen/embedded.h"
 #include "compiler/ir/dim.h"
+#include "compiler/targets/target.h"
 #include "packer/elf.h"
 #include "packer/flat_image.h"
 #include "packer/pack_reader.h"
@@ -214,8 +215,9 @@ uint64_t flash_bytes_of(const std::string& firmware) {
   return bytes;
 }
 
-/// Gives the contents of the file that the firmware writes.
-std::string run_qemu(const Board& board, const std::string& firmware, const std::string& job) {
+/// Gives the contents of the file that the firmware writes, or with `meter` the one that that does.
+std::string run_qemu(const Board& board, const std::string& firmware, const std::string& job,
+                     const emulator::MeterSettings* meter = nullptr) {
   const llvm::ErrorOr<std::string> qemu = llvm::sys::findProgramByName("qemu-system-" + board.qemu);
   if (!qemu)
     throw Error(
@@ -229,13 +231,25 @@ std::string run_qemu(const Board& board, const std::string& firmware, const std:
 
   // Semihosting writes to the working folder.
   const std::string env = "/usr/bin/env";
-  std::vector<std::string> words = {
-      env,        "-C",         folder.path(""),
-      *qemu,      "-nographic", "-semihosting",
-      "-icount",  "shift=0",    "-kernel",
-      "firmware", "-device",    fmt::format("loader,file=job,addr={},force-raw=on", board.job),
-      "-M"};
+  std::vector<std::string> words = {env,
+                                    "-C",
+                                    folder.path(""),
+                                    *qemu,
+                                    "-nographic",
+                                    "-semihosting",
+                                    "-kernel",
+                                    "firmware",
+                                    "-device",
+                                    fmt::format("loader,file=job,addr={},force-raw=on", board.job),
+                                    "-M"};
   words.insert(words.end(), board.machine.begin(), board.machine.end());
+  if (meter != nullptr) {
+    folder.write("meter.so", embedded_file("meter"));
+    folder.write("meter_settings", {reinterpret_cast<const char*>(meter), sizeof *meter});
+    words.insert(words.end(), {"-plugin", "./meter.so"});
+  } else {
+    words.insert(words.end(), {"-icount", "shift=0"});
+  }
   const std::optional<llvm::StringRef> redirects[] = {"", log, log};
   constexpr unsigned seconds = 600;
   if (const int status =
@@ -248,9 +262,46 @@ std::string run_qemu(const Board& board, const std::string& firmware, const std:
           "this QEMU aborts on RISC-V's vector conversion from float to integer\n  use a newer "
           "QEMU to emulate this pack");
     }
+    if (meter != nullptr && said.find("plugin") != std::string::npos) {
+      throw Error(
+          "this QEMU cannot load the plugin that --profile needs\n{}  use one that was built with "
+          "plugins, and a TMPDIR from which programs may run",
+          said);
+    }
     throw Error("the emulated board stopped with status {}\n{}", status, said);
   }
-  return read_file(folder.path("result"));
+  return read_file(folder.path(meter != nullptr ? "meter_counts" : "result"));
+}
+
+/// Runs the job again, under the meter.
+std::vector<std::pair<std::string, emulator::Counts>> profile(const Board& board,
+                                                              const schema::VariantT& variant,
+                                                              const std::string& firmware,
+                                                              std::string job) {
+  emulator::Job header = {};
+  std::memcpy(&header, job.data(), sizeof header);
+  header.marks_offset = static_cast<uint32_t>(job.size());
+  std::memcpy(job.data(), &header, sizeof header);
+  job.append(variant.kernels.size() + 2, 0);
+  const Flash flash = find_target(variant.target).value_or(Target()).flash;
+  const emulator::MeterSettings settings = {board.job + header.pack_offset,
+                                            header.pack_size,
+                                            board.job + header.marks_offset,
+                                            static_cast<uint32_t>(variant.kernels.size()),
+                                            static_cast<uint32_t>(flash.line_bytes),
+                                            static_cast<uint32_t>(flash.wait_cycles),
+                                            static_cast<uint32_t>(flash.code_cache_bytes),
+                                            static_cast<uint32_t>(flash.data_cache_bytes),
+                                            variant.architecture == KPACK_ARM_M};
+  const std::string counts = run_qemu(board, firmware, job, &settings);
+  std::vector<std::pair<std::string, emulator::Counts>> rows(variant.kernels.size() + 1);
+  if (counts.size() != rows.size() * sizeof(emulator::Counts))
+    throw Error("the emulated board's profile is cut short");
+  for (size_t i = 0; auto& [name, row] : rows) {
+    name = i < variant.kernels.size() ? variant.kernels[i]->name : "runtime";
+    std::memcpy(&row, counts.data() + i++ * sizeof row, sizeof row);
+  }
+  return rows;
 }
 
 /// The board has only the core, which selects the variant for the stored shapes if there is one.
@@ -277,7 +328,7 @@ std::string joined(const std::vector<Bytes>& pieces) {
 
 }  // namespace
 
-Emulation emulate(const RunOptions& options, bool invents_inputs) {
+Emulation emulate(const RunOptions& options, bool invents_inputs, bool profiles) {
   const runtime::Pack pack = open_verified(options);
   const kpack_pack* opened = kpack_module_pack(pack.module());
   const Bytes bytes = contents_of(pack);
@@ -306,10 +357,9 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
                                   ? joined(without_stored_variants(bytes).finish())
                                   : std::string();
   const std::string firmware = link_firmware(board);
-  const std::string result =
-      run_qemu(board, firmware,
-               make_job(board, variant, entry.name, resized.empty() ? bytes : bytes_of(resized),
-                        inputs, state, options.seed));
+  const Bytes loaded = resized.empty() ? bytes : bytes_of(resized);
+  const std::string job = make_job(board, variant, entry.name, loaded, inputs, state, options.seed);
+  const std::string result = run_qemu(board, firmware, job);
   Bytes rest = bytes_of(result);
   const auto take = [&](size_t size) {
     if (size > rest.size()) throw Error("the emulated board's report is cut short");
@@ -337,6 +387,13 @@ Emulation emulate(const RunOptions& options, bool invents_inputs) {
   }
   if (state.size > 0) std::memcpy(state.data, take(state.size).data(), state.size);
   emulation.state = state;
+  if (profiles) {
+    const auto& variants = entry.variants;
+    const size_t first =
+        std::ranges::find(variants, &variant, [](auto& v) { return v.get(); }) - variants.begin();
+    const bool runs_next = resized.empty() && is_resizable_variant(entry, first);
+    emulation.profile = profile(board, *variants[first + (runs_next ? 1 : 0)], firmware, job);
+  }
   return emulation;
 }
 

@@ -104,6 +104,19 @@ void* const* kpack_launch_addresses(const kpack_launch_task* task);
 kpack_status kpack_execute(const kpack_task* task, const kpack_executor* executor,
                            kpack_error* error);
 
+/* Calls around each task, as for reading a cycle counter. A NULL hook is skipped. A task of the
+ * kind LAUNCH is a kpack_launch_task, whose `kernel` counts as `kpack inspect` lists them. */
+typedef struct kpack_observer {
+  void (*before)(void* self, const kpack_task* task);
+  void (*after)(void* self, const kpack_task* task); /* also if the task has failed */
+  void* self;
+} kpack_observer;
+
+/* kpack_run, calling `observer`. Firmware that never calls this does not link it.
+ * Fails as kpack_run does. After a pause, kpack_resume goes on without the observer. */
+kpack_status kpack_run_observed(kpack_context* context, const kpack_executor* executor,
+                                const kpack_observer* observer, kpack_error* error);
+
 #ifdef __cplusplus
 }
 #endif

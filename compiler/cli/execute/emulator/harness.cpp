@@ -1,5 +1,6 @@
 // Bare-metal firmware that runs one job with the real runtime core, and reports by semihosting.
 #include "compiler/cli/execute/emulator/job.h"
+#include "kpack/tasks.h"
 
 using kpack::emulator::Job;
 using kpack::emulator::Outcome;
@@ -120,6 +121,15 @@ uintptr_t ask_host(Request request, const uintptr_t* arguments) {
 
 #endif
 
+void mark(uint32_t number) {
+  static_cast<void>(reinterpret_cast<const volatile char*>(&job)[job.marks_offset + number]);
+}
+
+void mark_launch(void*, const kpack_task* task) {
+  if (task->kind == KPACK_TASK_LAUNCH)
+    mark(reinterpret_cast<const kpack_launch_task*>(task)->kernel);
+}
+
 class Run {
  public:
   Run() {
@@ -148,7 +158,7 @@ class Run {
     const char* rest = provide_inputs(base + job.data_offset, variant.input_count);
     const Block state = provide_state(rest, kpack_state_size(&variant));
 
-    Outcome outcome = measure();
+    Outcome outcome = job.marks_offset != 0 ? profile(variant.kernel_count) : measure();
     check_guards();
     outcome.context_bytes = static_cast<uint32_t>(variant.context_size);
     write(&outcome, sizeof outcome);
@@ -234,6 +244,16 @@ class Run {
     while (*floor == paint) ++floor;
     check(status);
     return {KPACK_OK, ticks, static_cast<uint32_t>(frame - floor), 0};
+  }
+
+  [[gnu::noinline]] Outcome profile(uint32_t kernel_count) {
+    const kpack_observer observer = {mark_launch, nullptr, nullptr};
+    // A run with all the memory that it will need does not pause, and so is observed to its end.
+    if (!is_microcontroller && !job.shares_io) measure();
+    mark(kernel_count);
+    check(kpack_run_observed(context_, nullptr, &observer, &error_));
+    mark(kernel_count + 1);
+    return {};
   }
 
   size_t size_of(kpack_role role, uint32_t i, kpack_sizing sizing) {

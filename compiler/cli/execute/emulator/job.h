@@ -18,6 +18,9 @@ struct Job {
   uint32_t ram_size;
   uint32_t seed;
   bool shares_io;
+  /// 0 unless the run is profiled. Reading byte `i` from here tells the meter that kernel `i` is
+  /// next. The two bytes after the kernels' stand for the start and the end of the run.
+  uint32_t marks_offset = 0;
 };
 
 /// The file "result" starts with this. An error's text follows, or each output's shape and bytes
