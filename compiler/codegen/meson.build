@@ -11,6 +11,7 @@ compiler_sources += files(
   'cpu/arithmetic.cpp',
   'cpu/arm_instructions.cpp',
   'cpu/cpu_backend.cpp',
+  'cpu/dot_pointers.cpp',
   'cpu/emit_kernel.cpp',
   'cpu/expand_math.cpp',
   'cpu/expr_emitter.cpp',

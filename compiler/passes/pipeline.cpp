@@ -14,6 +14,7 @@
 #include "compiler/passes/graph/keep_weights_narrow.h"
 #include "compiler/passes/graph/merge_repeats.h"
 #include "compiler/passes/graph/narrow_products.h"
+#include "compiler/passes/graph/narrow_sums.h"
 #include "compiler/passes/graph/prune_channels.h"
 #include "compiler/passes/graph/quicken_softmax.h"
 #include "compiler/passes/graph/spread_operands.h"
@@ -96,6 +97,7 @@ const std::vector<Pass>& passes() {
     {"widen_halves", graph, on_graphs(widen_halves)},
     {"prune_channels", graph, on_graphs(prune_channels)},
     {"narrow_products", graph, on_graphs(narrow_products)},
+    {"narrow_sums", graph, on_graphs(narrow_sums)},
     {"keep_weights_narrow", graph, on_graphs(keep_weights_narrow),
         [](const State& s) { return !has_ai_core(s); }},
     {"use_winograd", graph, [](State& s) {

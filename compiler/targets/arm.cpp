@@ -5,23 +5,30 @@ namespace {
 
 using Instruction = DotProduct::Instruction;
 
+/// For the cores that have caches of their own, at the least size that those come in.
+constexpr Flash cached_flash = {
+    .line_bytes = 32, .wait_cycles = 10, .code_cache_bytes = 4096, .data_cache_bytes = 4096};
+
 void use_dsp(Target& target) {
   target.dot = {.instruction = Instruction::smlad,
                 .depths = {4},
                 .input_types = {DType::int8, DType::uint8},
                 .registers = 10,
-                .operand_registers = 2};
+                .operand_registers = 2,
+                .int16_depth = 4,
+                .widens_alternate_bytes = true};
   target.fixed_point = FixedPoint::dsp;
 }
 
-/// Only even registers take sums, which leaves room for one vector's lanes.
+/// Only even registers take sums, which leaves room for two vectors' lanes.
 void use_helium(Target& target) {
   target.dot = {.instruction = Instruction::vmladava,
-                .depths = {16, 8},
+                .depths = {16, 15, 14, 13, 12, 11, 10, 9, 8},
                 .input_types = {DType::int8},
-                .registers = 1,
+                .registers = 2,
                 .operand_registers = 0,
-                .has_scalar_sums = true};
+                .has_scalar_sums = true,
+                .int16_depth = 8};
   target.fixed_point = FixedPoint::helium;
 }
 
@@ -47,7 +54,11 @@ Target cortex_m(const std::string& core, const std::string& architecture, uint64
   target.llvm_abi = "aapcs";
   target.llvm_features = "+reserve-r9";  // Some firmware keeps its data's address there.
   target.tile_registers = 9;
-  if ((features & KPACK_FEATURE_ARM_FP) != 0) target.float_registers = 22;
+  if ((features & KPACK_FEATURE_ARM_FP) != 0) {
+    target.float_registers = 22;
+    target.has_fma = true;
+    target.llvm_features += ",-slowfpvfmx";  // LLVM would otherwise avoid it on the M4 and M33.
+  }
   if ((features & KPACK_FEATURE_ARM_DSP) != 0) use_dsp(target);
   return target;
 }
@@ -58,7 +69,10 @@ Target without(Target target, const std::string& suffix, uint64_t features,
   target.summary =
       suffix == "nofp" ? "the same with no FPU" : "the same with a single-precision FPU";
   target.features &= ~features;
-  if ((features & KPACK_FEATURE_ARM_FP) != 0) target.float_registers = 0;
+  if ((features & KPACK_FEATURE_ARM_FP) != 0) {
+    target.float_registers = 0;
+    target.has_fma = false;
+  }
   target.llvm_features += ',' + llvm_features;
   return target;
 }
@@ -68,7 +82,7 @@ Target with_helium(const std::string& core, uint64_t features, const std::string
   target.vector_bytes = 16;
   target.tile_registers = 8;
   target.float_registers = 0;  // They are parts of the vectors.
-  target.has_fma = true;
+  target.flash = cached_flash;
   use_helium(target);
   return target;
 }
@@ -100,8 +114,8 @@ std::vector<Target> arm_targets() {
       cortex_m("m23", "thumbv8m.base", KPACK_FEATURE_ARM_V8M, "Armv8-M Baseline, with soft float");
   m0.tile_registers = m23.tile_registers = 5;
   const Target m4 = cortex_m("m4", "thumbv7em", v7em, "Armv7E-M with a single-precision FPU");
-  const Target m7 =
-      cortex_m("m7", "thumbv7em", v7em | any_fp, "Armv7E-M with a double-precision FPU");
+  Target m7 = cortex_m("m7", "thumbv7em", v7em | any_fp, "Armv7E-M with a double-precision FPU");
+  m7.flash = cached_flash;
   const Target m33 =
       cortex_m("m33", "thumbv8m.main", v7em | KPACK_FEATURE_ARM_FP_V5 | KPACK_FEATURE_ARM_V8M,
                "Armv8-M with DSP and a single-precision FPU");
@@ -109,8 +123,7 @@ std::vector<Target> arm_targets() {
   const std::string helium = "Armv8.1-M with Helium and a double-precision FPU";
   const Target m55 = with_helium("m55", v81m, helium);
   // Helium keeps the FPU's registers. Every float instruction needs the first of these features.
-  Target m55_nofp = without(m55, "nofp", any_fp, "-vfp2sp,-fp64,-fp16,-mve.fp,+mve");
-  m55_nofp.has_fma = false;
+  const Target m55_nofp = without(m55, "nofp", any_fp, "-vfp2sp,-fp64,-fp16,-mve.fp,+mve");
 
   Target a64;
   a64.name = "aarch64";

@@ -7,6 +7,7 @@ import sys
 
 import costs
 import firmware
+import firmware_ops
 import layers
 import models
 import python_calls
@@ -29,6 +30,7 @@ SECTIONS = {
     "python": python_calls.python_calls,
     "kop": single_ops.op_language,
     "firmware": firmware.firmware,
+    "firmware_ops": firmware_ops.firmware_ops,
 }
 
 if __name__ == "__main__":

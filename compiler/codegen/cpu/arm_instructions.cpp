@@ -3,6 +3,8 @@
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsARM.h>
 
+#include <bit>
+
 #include "compiler/codegen/cpu/instructions.h"
 
 namespace kpack {
@@ -24,18 +26,23 @@ Intrinsic::ID neon(IRBuilderBase& ir, Intrinsic::ID in_64_bits, Intrinsic::ID in
 /// SXTB16 widens the even or the odd bytes of a word, and SMLAD multiplies two such pairs.
 Value* dsp_dot(IRBuilderBase& ir, const DotOperands& dot) {
   llvm::Type* word = ir.getInt32Ty();
-  Value* inputs = ir.CreateAlignedLoad(word, dot.inputs, llvm::Align(1));
-  Value* weights = ir.CreateAlignedLoad(word, dot.weights, llvm::Align(4));
-  const auto widen = [&](Value* bytes, DType type, bool odd) {
-    if (odd) bytes = ir.CreateIntrinsic(word, Intrinsic::fshr, {bytes, bytes, ir.getInt32(8)});
+  const auto widen = [&](Value* bytes, DType type) {
     return ir.CreateIntrinsic(word, is_signed(type) ? Intrinsic::arm_sxtb16 : Intrinsic::arm_uxtb16,
                               {bytes});
   };
+  const auto pair = [&](Value* address, DType type, llvm::Align align, unsigned half) -> Value* {
+    if (size_of(type) > 1)
+      return ir.CreateAlignedLoad(word, ir.CreateConstGEP1_32(word, address, half), align);
+    Value* bytes = ir.CreateAlignedLoad(word, address, align);
+    if (half > 0) bytes = ir.CreateIntrinsic(word, Intrinsic::fshr, {bytes, bytes, ir.getInt32(8)});
+    return widen(bytes, type);
+  };
   Value* sum = dot.sums;
-  for (const bool odd : {false, true}) {
-    sum = ir.CreateIntrinsic(
-        word, Intrinsic::arm_smlad,
-        {widen(inputs, dot.input_type, odd), widen(weights, DType::int8, odd), sum});
+  for (const unsigned half : {0, 1}) {
+    Value* inputs = pair(dot.inputs, dot.input_type, llvm::Align(1), half);
+    Value* weights = pair(dot.weights, dot.weight_type, llvm::Align(4), half);
+    if (dot.takes_low_bytes) weights = widen(weights, DType::int8);
+    sum = ir.CreateIntrinsic(word, Intrinsic::arm_smlad, {inputs, weights, sum});
   }
   return sum;
 }
@@ -52,23 +59,46 @@ Value* dsp_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {
   return call;
 }
 
-/// VMLADAVA adds a whole vector of products to a general register. Its loads widen for free.
+/// VMLADAVA adds a whole vector of products to a general register. Its loads widen for free. For a
+/// depth that does not fill it, the inputs are padded with zeros, and each lane's weights with the
+/// next one's.
 Value* helium_dot(IRBuilderBase& ir, const DotOperands& dot) {
-  const auto load = [&](Value* address) {
-    return ir.CreateSExt(ir.CreateAlignedLoad(vector_of(ir, dot.depth, 8), address, llvm::Align(1)),
-                         vector_of(ir, dot.depth, 128 / dot.depth));
+  const unsigned width = std::bit_ceil(dot.depth);
+  const auto load = [&](Value* address, DType type, unsigned alignment, bool is_exact) {
+    llvm::Type* vector = vector_of(ir, width, static_cast<unsigned>(bits_of(type)));
+    llvm::SmallVector<llvm::Constant*> mask;
+    for (unsigned i = 0; i < width; ++i) mask.push_back(ir.getInt1(i < dot.depth));
+    Value* loaded = nullptr;
+    if (is_exact && dot.depth < width) {
+      loaded = ir.CreateMaskedLoad(vector, address, llvm::Align(alignment),
+                                   llvm::ConstantVector::get(mask),
+                                   llvm::Constant::getNullValue(vector));
+    } else {
+      loaded = ir.CreateAlignedLoad(vector, address, llvm::Align(alignment));
+    }
+    return ir.CreateSExt(loaded, vector_of(ir, width, 128 / width));
   };
-  Value* inputs = load(dot.inputs);
+  Value* inputs = load(dot.inputs, dot.input_type, size_of(dot.input_type), true);
   Value* sums = dot.sums;
   Value* no = ir.getInt32(0);  // Not unsigned, subtracting or exchanging.
   for (unsigned lane = 0; lane < lanes_of(sums); ++lane) {
-    Value* weights = load(ir.CreateConstGEP1_32(ir.getInt8Ty(), dot.weights, lane * dot.depth));
+    // A load of words reaches four times as far from its register as one of bytes.
+    Value* weights = load(ir.CreateConstGEP1_32(ir.getInt8Ty(), dot.weights, lane * dot.depth),
+                          dot.weight_type, dot.depth % 4 == 0 ? 4 : 1, lane + 1 == lanes_of(sums));
     Value* sum =
         ir.CreateIntrinsic(ir.getInt32Ty(), Intrinsic::arm_mve_vmldava,
                            {no, no, no, ir.CreateExtractElement(sums, lane), inputs, weights});
     sums = ir.CreateInsertElement(sums, sum, lane);
   }
   return sums;
+}
+
+Interval reach_of(DotProduct::Instruction instruction, bool of_weights, int64_t depth) {
+  if (instruction != DotProduct::Instruction::vmladava) return {0, of_weights ? 1016 : 4088};
+  if (!of_weights) return {-124, 127};
+  // The last of four lanes must be in reach too.
+  const int64_t most = depth > 8 && depth % 4 == 0 ? 508 : 124;
+  return {-most, most - 3 * depth};
 }
 
 Value* helium_fixed_point(IRBuilderBase& ir, Op op, Value* a, Value* b) {

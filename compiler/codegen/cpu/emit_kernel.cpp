@@ -5,6 +5,9 @@
 // pieces, such as a long Concat, is several such pairs, and an entry that calls each in turn.
 #include "compiler/codegen/cpu/emit_kernel.h"
 
+#include <llvm/IR/InlineAsm.h>
+
+#include <algorithm>
 #include <set>
 
 #include "compiler/codegen/cpu/expr_emitter.h"
@@ -22,11 +25,18 @@ constexpr size_t part_length = 8;
 
 class BodyEmitter {
  public:
-  BodyEmitter(llvm::IRBuilder<>& builder, ExprEmitter& exprs) : ir_(builder), exprs_(exprs) {}
+  BodyEmitter(llvm::IRBuilder<>& builder, ExprEmitter& exprs, const Target& target)
+      : ir_(builder), exprs_(exprs), target_(target) {}
 
   void emit(const Stmts& stmts) {
-    for (const Stmt& stmt : stmts) {
+    for (auto next = stmts.begin(); next != stmts.end();) {
       exprs_.start_statement();
+      if (const auto end = end_of_dots(next, stmts); end - next > 1) {
+        emit_dots({next, end}, choose_dot_pointers({next, end}, target_));
+        next = end;
+        continue;
+      }
+      const Stmt& stmt = *next++;
       if (stmt.kind == Stmt::Kind::write) {
         exprs_.write(stmt.assignments, stmt.bypasses_cache);
         needs_fence_ |= stmt.bypasses_cache;
@@ -51,6 +61,61 @@ class BodyEmitter {
     return llvm::BasicBlock::Create(ir_.getContext(), "", ir_.GetInsertBlock()->getParent());
   }
 
+  /// Only a microcontroller needs help with the addresses of its dots.
+  Stmts::const_iterator end_of_dots(Stmts::const_iterator first, const Stmts& stmts) const {
+    return target_.issues_in_order ? std::find_if_not(first, stmts.end(), is_dot_step) : first;
+  }
+
+  /// Emits no instruction, but LLVM cannot tell how the result came about, nor move what uses it
+  /// out of a loop.
+  Value* hidden(Value* address) {
+    auto* type = llvm::FunctionType::get(address->getType(), {address->getType()}, false);
+    llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", true), {address});
+    call->setOnlyAccessesInaccessibleMemory();
+    call->setDoesNotThrow();
+    call->addFnAttr(Attribute::WillReturn);
+    return call;
+  }
+
+  /// Gives the pointers as the steps used them.
+  std::vector<DotPointer> emit_dots(std::span<const Stmt> steps, std::vector<DotPointer> pointers) {
+    exprs_.start_statement();
+    for (DotPointer& pointer : pointers) {
+      if (pointer.address == nullptr) pointer.address = exprs_.address_of(pointer.element);
+      pointer.address = hidden(pointer.address);
+    }
+    exprs_.set_dot_pointers(pointers);
+    for (const Stmt& step : steps) {
+      exprs_.start_statement();
+      exprs_.write(step.assignments, false);
+    }
+    exprs_.set_dot_pointers({});
+    return pointers;
+  }
+
+  /// The body of a loop of dots, whose pointers move on with each trip. `before` enters the loop.
+  void emit_dot_trip(const Stmt& loop, llvm::BasicBlock* before) {
+    std::vector<DotPointer> pointers = choose_dot_pointers(loop.body, target_);
+    std::vector<std::tuple<size_t, llvm::PHINode*, int64_t>> moving;
+    for (size_t i = 0; i < pointers.size(); ++i) {
+      const Expr& element = pointers[i].element;
+      const std::optional<Dim> stride = stride_of(position_of(element), loop.var);
+      if (!stride || !stride->is_constant()) continue;
+      llvm::PHINode* address = ir_.CreatePHI(ir_.getPtrTy(), 2);
+      const llvm::IRBuilderBase::InsertPointGuard guard(ir_);
+      ir_.SetInsertPoint(before->getTerminator());
+      exprs_.start_statement();
+      address->addIncoming(exprs_.address_of(substitute(element, loop.var, loop.begin)), before);
+      pointers[i].address = address;
+      moving.emplace_back(i, address, stride->constant() * size_of(element.dtype()));
+    }
+    pointers = emit_dots(loop.body, std::move(pointers));
+    for (const auto& [i, address, bytes] : moving) {
+      address->addIncoming(ir_.CreatePtrAdd(pointers[i].address, exprs_.emit(Dim(bytes))),
+                           ir_.GetInsertBlock());
+    }
+  }
+
   /// Tested at the bottom, so that what the body does first can be hoisted.
   void emit_loop(const Stmt& loop) {
     Value* begin = exprs_.emit(loop.begin);
@@ -67,7 +132,11 @@ class BodyEmitter {
     llvm::PHINode* index = ir_.CreatePHI(begin->getType(), 2);
     index->addIncoming(begin, before);
     exprs_.bind(loop.var, index);
-    emit(loop.body);
+    if (!loop.body.empty() && end_of_dots(loop.body.begin(), loop.body) == loop.body.end()) {
+      emit_dot_trip(loop, before);
+    } else {
+      emit(loop.body);
+    }
     Value* next = ir_.CreateNSWAdd(index, llvm::ConstantInt::get(index->getType(), 1));
     index->addIncoming(next, ir_.GetInsertBlock());
     ir_.CreateCondBr(ir_.CreateICmpNE(next, end), body, after);
@@ -92,6 +161,7 @@ class BodyEmitter {
 
   llvm::IRBuilder<>& ir_;
   ExprEmitter& exprs_;
+  const Target& target_;
   bool needs_fence_ = false;
 };
 
@@ -201,11 +271,11 @@ llvm::Function* emit_part(const Kernel& kernel, const Stmts& stmts, const Target
   for (const Tensor& scratch : kernel.scratch) {
     const auto bytes = static_cast<uint64_t>(most_bytes(scratch));
     llvm::AllocaInst* memory = ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), bytes));
-    memory->setAlignment(llvm::Align(cache_line));
+    memory->setAlignment(llvm::Align(target.has_cache() ? cache_line : 8));
     exprs.bind(scratch, memory);
   }
   for (const Var& var : vars) exprs.bind(var, body->getArg(next++));
-  BodyEmitter statements(ir, exprs);
+  BodyEmitter statements(ir, exprs, target);
   statements.emit(stmts);
   statements.finish();
   return entry;

@@ -31,7 +31,11 @@ void fence(llvm::IRBuilder<>& ir, const std::vector<Value*>& values) {
     constraints += "r,";
   }
   auto* type = llvm::FunctionType::get(ir.getVoidTy(), types, false);
-  ir.CreateCall(llvm::InlineAsm::get(type, "", constraints + "~{memory}", true), values);
+  llvm::CallInst* call =
+      ir.CreateCall(llvm::InlineAsm::get(type, "", constraints + "~{memory}", true), values);
+  // What follows the sums may then still leave the loop.
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  call->setDoesNotThrow();
 }
 
 }  // namespace
@@ -234,13 +238,24 @@ Value* ExprEmitter::emit_across(const Expr& x) {
   return arithmetic_.across(x->combiner, x.dtype(), vector);
 }
 
+Value* ExprEmitter::dot_operand(const Expr& load) {
+  for (const DotPointer& pointer : dot_pointers_) {
+    if (const std::optional<int64_t> offset = pointer.offset_of(load))
+      return ir_.CreateGEP(arithmetic_.stored_type_of(load.dtype()), pointer.address,
+                           emit(Dim(*offset)));
+  }
+  return address_of(load);
+}
+
 /// Packed weights fill whole vectors, so lanes that are not used need no mask.
 Value* ExprEmitter::emit_dot(const Expr& dot, const Expr& sums) {
   const int lanes = target_.lanes();
+  const bool is_narrowed = dot[1].is(Op::cast);
+  const Expr& weights = is_narrowed ? dot[1][0] : dot[1];
   Value* result = emitter_of(target_.dot.instruction)(
-      ir_, {arithmetic_.splat(emit(sums), lanes), strip_of(dot[0], false).address,
-            strip_of(dot[1], false).address, dot[0].dtype(), dot[1].dtype(),
-            static_cast<unsigned>(dot->value.integer)});
+      ir_,
+      {arithmetic_.splat(emit(sums), lanes), dot_operand(dot[0]), dot_operand(weights),
+       dot[0].dtype(), weights.dtype(), static_cast<unsigned>(dot->value.integer), is_narrowed});
   return lanes == 1 || lane_of(dot->vars) ? result : ir_.CreateExtractElement(result, uint64_t{0});
 }
 
@@ -380,7 +395,11 @@ void ExprEmitter::write(const std::vector<Assignment>& assignments, bool bypasse
         emit(part);
     }
     Value* result = emit(value);
-    if (target_.vector_bytes == 0 && adds_dot(value)) scalar_sums.push_back(result);
+    if ((target_.vector_bytes == 0 || target_.dot.has_scalar_sums) && adds_dot(value)) {
+      const auto lanes = static_cast<uint64_t>(Arithmetic::lanes_of(result));
+      for (uint64_t lane = 0; lane < lanes; ++lane)
+        scalar_sums.push_back(lanes > 1 ? ir_.CreateExtractElement(result, lane) : result);
+    }
     if (const Tensor tensor = tensor_of(target); tensor.as<Local>() != nullptr) {
       write_register(tensor, result);
     } else if (bypasses_cache) {

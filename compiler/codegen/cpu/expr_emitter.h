@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "compiler/codegen/cpu/dot_pointers.h"
 #include "compiler/codegen/cpu/memory.h"
 #include "compiler/ir/kernel.h"
 #include "compiler/targets/target.h"
@@ -26,6 +27,10 @@ class ExprEmitter {
   void write(const std::vector<Assignment>& assignments, bool bypasses_cache);
   void prefetch(const Expr& load);
 
+  llvm::Value* address_of(const Expr& load) { return strip_of(load, false).address; }
+  /// Dots find their operands from these, until others are set.
+  void set_dot_pointers(std::vector<DotPointer> pointers) { dot_pointers_ = std::move(pointers); }
+
   /// What the kernel should return.
   llvm::Value* status();
 
@@ -43,6 +48,7 @@ class ExprEmitter {
   llvm::Value* emit_check(const Expr& x);
   llvm::Value* emit_across(const Expr& x);
   llvm::Value* emit_dot(const Expr& dot, const Expr& sums);
+  llvm::Value* dot_operand(const Expr& load);
   llvm::Value* emit_load(const Expr& load);
   void load_transposed(const std::vector<Assignment>& assignments);
 
@@ -68,6 +74,7 @@ class ExprEmitter {
   bool splits_registers_ = false;  ///< Into their lanes.
   std::map<const Atom*, llvm::Value*> vars_;
   std::map<Tensor, llvm::Value*> addresses_;
+  std::vector<DotPointer> dot_pointers_;
   FingerprintMap<llvm::Value*> values_;
   std::vector<Fingerprint> emitted_;
   llvm::Value* mask_ = nullptr;

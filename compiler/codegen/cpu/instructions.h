@@ -3,6 +3,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 
+#include "compiler/ir/dim.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/targets/target.h"
 
@@ -13,13 +14,17 @@ struct DotOperands {
   llvm::Value* inputs;   ///< The address of `depth` elements, which all lanes share.
   llvm::Value* weights;  ///< The address of `depth` elements for each lane in turn.
   DType input_type;
-  DType weight_type;  ///< int8; or int16, if the inputs are.
+  DType weight_type;  ///< int8; or int16, if the inputs are or the target widens alternate bytes.
   unsigned depth;
+  bool takes_low_bytes = false;  ///< Of int16 weights, as int8.
 };
 
 using DotEmitter = llvm::Value*(llvm::IRBuilderBase& ir, const DotOperands& dot);
 DotEmitter pairs_dot, vnni_dot, dsp_dot, helium_dot, neon_dot, neon_sdot;
 DotEmitter& emitter_of(DotProduct::Instruction instruction);
+
+/// How many bytes from a register a microcontroller's dot can find its inputs, or its weights.
+Interval reach_of(DotProduct::Instruction instruction, bool of_weights, int64_t depth);
 
 /// Emits `multiply_fraction` or `scale_down`, or gives null to have it done in plain arithmetic.
 using FixedPointEmitter = llvm::Value*(llvm::IRBuilderBase& ir, Op op, llvm::Value* a,

@@ -66,6 +66,12 @@ Expr rescale(const Expr& x, const Expr& significand, const Expr& shift) {
                         bits);
 }
 
+Expr rescale_as_int64(const Expr& x, const Expr& significand, const Expr& shift) {
+  const Expr factor = min(((significand >> 15) + 1) >> 1, INT16_MAX);
+  // The product's lowest 16 bits are below the one that rounds.
+  return binary(Op::scale_down, (x >> 16) * factor + ((x & 0xffff) * factor >> 16), shift + 1);
+}
+
 Expr rescale(const Expr& x, double real) {
   const Multiplier multiplier(real);
   return rescale(x, Expr(word, {multiplier.significand}), Expr(word, {multiplier.shift}));

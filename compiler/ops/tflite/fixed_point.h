@@ -33,6 +33,10 @@ Expr rescale(const Expr& x, double real);
 /// `drops_negatives`, a result below 0 may be one too high.
 Expr rescale_down(const Expr& x, const Expr& significand, const Expr& shift, bool drops_negatives);
 
+/// What `rescale` gives for an int32 that is widened first, for a multiplier below a quarter. It
+/// works in 32 bits.
+Expr rescale_as_int64(const Expr& x, const Expr& significand, const Expr& shift);
+
 /// exp(x) in Q0, for x <= 0.
 Expr fixed_exp(const Expr& x, int integer_bits);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/tflite_reference.h"
+#include "compiler/ir/evaluate.h"
 #include "compiler/ops/tflite/tflite.h"
 #include "compiler/ops/window.h"
 
@@ -75,6 +76,8 @@ class Layer {
       find_multipliers(weights.rank() == 2 && scales.size() == 1 &&
                        (x.dtype() != DType::int16 || has_wide_bias));
       weights = if_alive(weights, channel_axis);
+      is_narrowed_ = sum_type_ == DType::int64 && fits_int32(channel_axis);
+      if (is_narrowed_) sum_type_ = DType::int32;
       return;
     }
     const Tensor scale = constant(Array::of(DType::float32, scales_));
@@ -131,6 +134,24 @@ class Layer {
     }
   }
 
+  /// Whether the constants prove that a sum in int64, with its bias, could be done in int32.
+  bool fits_int32(int64_t channel_axis) const {
+    const Tensor bias =
+        op_.has(2) ? conform(op_[2], {channels_}, "the bias") : fill(DType::int64, {channels_}, 0);
+    if (!weights->is_constant || !bias->is_constant || zero_ != 0 || rounds_once_ ||
+        std::ranges::max(shifts_) > -2)
+      return false;
+    const Array values = evaluate(weights);
+    const Array biases = evaluate(bias);
+    const int64_t run = volume(part(weights.shape(), channel_axis + 1)).constant();
+    Integers room(static_cast<size_t>(biases.size()));
+    for (int64_t i = 0; i < biases.size(); ++i)
+      room[i] = INT32_MAX - std::abs(std::max<int64_t>(biases.at(i).integer, INT32_MIN));
+    for (int64_t i = 0; i < values.size(); ++i)
+      room[i / run % biases.size()] -= std::abs(values.at(i).integer * INT16_MIN);
+    return std::ranges::all_of(room, [](int64_t left) { return left >= 0; });
+  }
+
   /// A multiplier of 0 becomes a channel of zeros, so that all significands are in one range.
   Tensor if_alive(const Tensor& values, int64_t channel_axis) const {
     if (std::ranges::count(alive_, 0) == 0) return values;
@@ -146,6 +167,7 @@ class Layer {
     }
     const Expr significand = constant(Array::of(DType::int32, significands_))(channel);
     const Expr shift = cast(DType::int32, constant(Array::of(DType::int8, shifts_))(channel));
+    if (is_narrowed_) return rescale_as_int64(sum, significand, shift);
     if (sum_type_ != DType::int32 || std::ranges::max(shifts_) >= 0)
       return rescale(sum, significand, shift);
     const auto result = [&](int value) { return activated(op_, literal(DType::int32, value)); };
@@ -162,6 +184,7 @@ class Layer {
   DType sum_type_ = DType::float32;
   int64_t zero_ = 0;
   bool rounds_once_ = false;
+  bool is_narrowed_ = false;  ///< The model asks for sums in int64.
 };
 
 Tensor convolution(const Call& op, bool is_depthwise) {

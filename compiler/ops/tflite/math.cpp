@@ -15,8 +15,13 @@ struct Aligned {
     const Affine first = Affine::of_input(op, 0);
     const Affine second = Affine::of_input(op, 1);
     const double common = 2 * std::max(first.scale, second.scale);
-    a = rescale(first.centred(x[0]) << spare, first.scale / common);
-    b = rescale(second.centred(x[1]) << spare, second.scale / common);
+    const auto aligned = [&](const Affine& affine, const Expr& value) {
+      const bool is_halved = 2 * affine.scale == common && spare > 0;
+      return is_halved ? affine.centred(value) << (spare - 1)
+                       : rescale(affine.centred(value) << spare, affine.scale / common);
+    };
+    a = aligned(first, x[0]);
+    b = aligned(second, x[1]);
     scale = std::ldexp(common, -spare);
   }
 

@@ -24,7 +24,8 @@ void survey(const Expr& x, std::vector<Var> loops, FingerprintSet& seen, Workloa
   if (x.is(Op::dot)) {
     work.dot = x;
     if (loops.empty()) work.reductions.push_back(x);
-    for (const Expr& load : std::span(x->operands).first(is_word_dot(x) ? 1 : 2)) {
+    for (const Expr& operand : std::span(x->operands).first(is_word_dot(x) ? 1 : 2)) {
+      const Expr& load = operand.is(Op::cast) ? operand[0] : operand;
       seen.insert(load->fingerprint);
       work.accesses.push_back({load, position_of(load), loops, x->value.integer});
     }
@@ -94,7 +95,7 @@ Workload::Workload(const Nest& nest) : element_bytes(size_of(nest.value.dtype())
   sums.element_bytes = std::min(element_bytes, 4);
   seen.clear();
   for (const Expr& reduction : reductions) survey(reduction, {}, seen, sums);
-  element_bytes = sums.element_bytes;
+  element_bytes = dot.defined() ? size_of(dot.dtype()) : sums.element_bytes;
 }
 
 bool Workload::tests(const Var& var) const {

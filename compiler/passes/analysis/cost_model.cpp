@@ -13,6 +13,21 @@ constexpr int64_t transform_overhead = 12;
 // comes from beyond L1. They mostly break ties between tiles that keep the units busy.
 constexpr double exposed_load_cycles = 0.08;
 constexpr double exposed_miss_cycles = 0.15;
+/// Instructions that it takes to start copying a panel.
+constexpr double staging_overhead = 16;
+/// A panel shares the flash's cache with its biases and scales.
+constexpr double cached_panel_share = 0.6;
+/// For this many tiles a copy costs at most a few percent, and spares a chip that has no cache.
+constexpr double ample_panel_uses = 14;
+/// Of a dot into one scalar sum, with its share of the loads.
+constexpr double dot_code_bytes = 17;
+// Shares of the code's cache for a tile's dots, if they are all written out and if they loop. The
+// rest is for what follows the sums.
+constexpr double unrolled_code_share = 0.8;
+constexpr double looped_code_share = 0.67;
+// Dots into scalar sums. A longer trip saves under 2%, and takes flash.
+constexpr int64_t most_scalar_dots = 64;
+constexpr int64_t most_vector_dots = 96;
 /// It bounds what a launch costs the threads that claim blocks.
 constexpr int64_t max_blocks = 64;
 
@@ -51,6 +66,29 @@ double step_cycles(int64_t rows, int64_t vectors, double panel_bytes, const Targ
   return std::max(sums / target.multiply_adds_per_cycle, loads / target.vector_loads_per_cycle) +
          exposed_load_cycles * loads +
          (panel_bytes > target.l1_bytes ? exposed_miss_cycles * vectors : 0);
+}
+
+int64_t dot_steps_per_trip(int64_t steps, int64_t dots, const Target& target) {
+  const int64_t lanes = target.lanes();
+  const auto room = [&](double share) {
+    const auto cached =
+        static_cast<int64_t>(share * target.flash.code_cache_bytes / dot_code_bytes);
+    return std::max<int64_t>(
+        std::min(cached, lanes > 1 ? most_vector_dots : most_scalar_dots) / (lanes * dots), 1);
+  };
+  if (steps <= room(unrolled_code_share)) return std::max<int64_t>(steps, 1);
+  // The steps that are left over are written out after the loop.
+  int64_t step = room(looped_code_share);
+  while (step + steps % step > room(looped_code_share)) --step;
+  return step;
+}
+
+bool pays_to_stage(double panel_bytes, double tiles, const Target& target) {
+  const Flash& flash = target.flash;
+  if (flash.line_bytes == 0) return false;
+  if (panel_bytes <= cached_panel_share * flash.data_cache_bytes) return tiles >= ample_panel_uses;
+  const double copy = staging_overhead + 2 * panel_bytes / std::max(target.vector_bytes, 4);
+  return (tiles - 1) * panel_bytes / flash.line_bytes * flash.wait_cycles > 2 * copy;
 }
 
 Dim blocks_for(const Dim& cycles, const Dim& units) {

@@ -29,6 +29,14 @@ inline double widening_cycles(int64_t instructions, const Target& target) {
   return instructions / (target.issues_in_order ? 1.0 : 2.0 * target.multiply_adds_per_cycle);
 }
 
+/// How many of a sum's steps, of `dots` each, a microcontroller should do on one trip of its loop.
+/// A longer trip spreads the loop's own cost, until the tile's code no longer stays in the cache.
+int64_t dot_steps_per_trip(int64_t steps, int64_t dots, const Target& target);
+
+/// Whether a microcontroller gains by copying a panel from flash to RAM, for the tiles that read
+/// it.
+bool pays_to_stage(double panel_bytes, double tiles, const Target& target);
+
 /// Of a tensor that one kernel writes and the next reads.
 inline double spill_cycles(double bytes, const Target& target) {
   return 2 * bytes / target.cache_bytes_per_cycle;

@@ -19,6 +19,7 @@ namespace {
 // may have one more piece for each of its conditions, since those pieces only share out its code.
 constexpr size_t max_pieces = 64;
 constexpr int max_splits = 12;
+constexpr int64_t max_border_pieces = 4;
 // A remainder is cut off for a divisor up to this, which covers upsampling. Under a reduction the
 // divisor is a transposed convolution's stride, and a cut saves much more.
 constexpr int64_t max_cut_divisor = 4;
@@ -225,7 +226,19 @@ Halves cut(const Nest& nest) {
 
 }  // namespace
 
-Expr merge_reduction_loops(const Expr& value) { return for_each_reduction(value, &Loops::merge); }
+Expr merge_reduction_loops(const Expr& value) {
+  // Sums that advanced together still do, if they come to loops of the same lengths.
+  std::vector<std::pair<std::vector<Var>, std::vector<Var>>> merged;
+  return for_each_reduction(value, [&](const Loops& loops) {
+    const std::vector<Var> before = loops.vars;
+    loops.merge();
+    for (const auto& [from, to] : merged) {
+      if (from == before && extents_of(to) == extents_of(loops.vars))
+        return loops.replace(0, to.size(), to, join(to));
+    }
+    merged.emplace_back(before, loops.vars);
+  });
+}
 
 Expr stored_over(const std::vector<std::vector<Var>>& lists, const Expr& value,
                  const Origin& origin) {
@@ -249,6 +262,38 @@ Tensor with_divided_axes_split(const Tensor& tensor) {
   Loops{nest.axes, nest.position, nest.value}.split();
   if (nest.axes == tensor.as<Compute>()->axes || std::ssize(nest.axes) > max_rank) return tensor;
   return compute_over(nest.axes, nest.value, tensor->origin);
+}
+
+std::vector<Nest> cut_at_borders(const Nest& nest) {
+  for (size_t i = nest.axes.size(); i-- > 0;) {
+    const Var& axis = nest.axes[i];
+    Span interior{0, axis.extent()};
+    Rewriter inside;
+    for (const Expr& condition : find_all(nest.value, Op::holds)) {
+      const std::vector<Var> axes = mentioned(nest.axes, condition);
+      const auto border =
+          !axes.empty() && axes[0] == axis ? Border::of(condition->dims[0], axis) : std::nullopt;
+      if (const auto worst = border ? border->at_worst() : std::nullopt) {
+        interior.limit(*worst);
+        inside.replace(condition, literal(DType::boolean, 1));
+      }
+    }
+    const Dim outside = axis.extent() - interior.end + interior.begin;
+    if (outside == 0) continue;
+    if (!interior.begin.is_constant() || !interior.end.is_constant() || !outside.is_constant() ||
+        outside.constant() > max_border_pieces || !proves(interior.end - interior.begin - 1))
+      break;
+    std::vector<Nest> pieces =
+        regular_nests(part_of({nest.axes, nest.position, inside(nest.value), nest.outer}, i,
+                              interior.begin, interior.end));
+    for (int64_t k = 0; k < outside.constant(); ++k) {
+      const Dim place = k < interior.begin.constant() ? k : interior.end - interior.begin + k;
+      std::ranges::move(regular_nests(part_of(nest, i, place, place + 1)),
+                        std::back_inserter(pieces));
+    }
+    return pieces;
+  }
+  return {nest};
 }
 
 std::vector<Nest> regular_nests(Nest whole) {

@@ -23,6 +23,10 @@ Nest nest_of(const Tensor& tensor);
 /// neighbours that every access treats as one. Their loads have positions, not indices.
 std::vector<Nest> regular_nests(Nest whole);
 
+/// Cuts off each position at which a window reaches into the padding, along the last axis that has
+/// any. Between those, a window's taps and channels are one long run. That piece comes first.
+std::vector<Nest> cut_at_borders(const Nest& nest);
+
 /// The same Compute in the same memory order, with two axes for each one that it divides.
 Tensor with_divided_axes_split(const Tensor& tensor);
 

@@ -32,6 +32,7 @@ std::string describe(const ScheduledNest& piece) {
   if (schedule.panels_per_tile > 1)
     text += fmt::format("      reads {} panels at once\n", schedule.panels_per_tile);
   if (schedule.prefetches_weights) text += "      prefetches its weights\n";
+  if (schedule.stages_panel) text += "      copies each panel to the stack\n";
   if (schedule.square_side > 0)
     text += fmt::format("      goes by squares of {}\n", schedule.square_side);
   return text;

@@ -13,6 +13,7 @@
 #include "compiler/ir/word_dot.h"
 #include "compiler/passes/analysis/borders.h"
 #include "compiler/passes/analysis/choose_lanes.h"
+#include "compiler/passes/analysis/cost_model.h"
 #include "compiler/passes/schedule/schedule.h"
 
 namespace kpack {
@@ -157,6 +158,7 @@ bool has_word_dots(const Expr& x) { return std::ranges::any_of(find_all(x, Op::d
 int64_t steps_per_trip(int64_t steps, const Updates& updates, const Target& target) {
   if (has_word_dots(updates[0].term)) return 1;  // A step is a whole group of them already.
   if (!target.issues_in_order) return steps >= very_long_loop ? 4 : steps >= long_loop ? 2 : 1;
+  if (updates[0].term.is(Op::dot)) return dot_steps_per_trip(steps, std::ssize(updates), target);
   const int64_t most = target.vector_bytes == 0 ? max_scalar_steps : max_vector_steps;
   return std::clamp<int64_t>(4 * most / std::ssize(updates), 1,
                              std::clamp<int64_t>(steps, 1, most));

@@ -5,6 +5,7 @@
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/loops/cache_hints.h"
 #include "compiler/passes/loops/lower_reductions.h"
+#include "compiler/passes/loops/stage_panel.h"
 
 namespace kpack {
 namespace {
@@ -18,10 +19,14 @@ class NestWriter {
         target_(target),
         output_(scheduled.output),
         hints_(scheduled, target) {
+    if (schedule_.stages_panel) value_ = staged_.emplace(scheduled, target).reading_copy(value_);
     Rewriter inside;
     for (const Dim& condition : tiling_.border_conditions)
       inside.replace(holds(condition), literal(DType::boolean, 1));
-    interior_value_ = inside(nest_.value);
+    interior_value_ = inside(value_);
+    // Without their conditions, a window's taps may run on from one another.
+    if (target.issues_in_order && !find_all(value_, Op::dot).empty())
+      interior_value_ = merge_reduction_loops(interior_value_);
   }
 
   Stmts write_unit(const Index& outer, const Dim& unit) {
@@ -51,7 +56,8 @@ class NestWriter {
     for (const TileRun& run : axis.runs) {
       const auto body = [&](const Dim& tile) {
         places_.push_back({run.start + tile * run.size, &run});
-        Stmts inner = write_axis(depth + 1);
+        Stmts inner = staged_ && depth == 0 ? staged_->copy(places_[0].start) : Stmts{};
+        append(inner, write_axis(depth + 1));
         places_.pop_back();
         return inner;
       };
@@ -92,7 +98,7 @@ class NestWriter {
 
     const Shape spans = extents_of(tiling_.unrolled);
     const Expr value = split_reductions(
-        outer(interior ? interior_value_ : nest_.value), tiling_.lane ? 1 : schedule_.lanes,
+        outer(interior ? interior_value_ : value_), tiling_.lane ? 1 : schedule_.lanes,
         std::ssize(rows) * std::ssize(columns) * volume(spans).constant(), target_);
     const Expr element = output_.stored({outer(nest_.position)});
     std::vector<Assignment> tile;
@@ -133,6 +139,8 @@ class NestWriter {
   const Target& target_;
   Tensor output_;
   CacheHints hints_;
+  std::optional<StagedPanel> staged_;
+  Expr value_ = nest_.value;
   Expr interior_value_;
   Var whole_vector_ = Var::index(schedule_.lanes, schedule_.lanes);
   Index outer_;

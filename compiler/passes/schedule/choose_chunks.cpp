@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "compiler/passes/analysis/cost_model.h"
+#include "compiler/passes/schedule/order_for_flash.h"
 
 namespace kpack {
 namespace {
@@ -191,9 +192,8 @@ void choose_chunks(Schedule& schedule, const Tiling& tiling, const Nest& nest, c
   if (target.has_cache() || !target.has_one_core) {
     Chunker(schedule, tiling, nest, work, target)
         .run(work.reductions.empty() && tiling.row, cycles);
-  } else if (target.vector_bytes == 0 && tiling.lane && !work.reductions.empty()) {
-    // With so few registers, it pays to find a channel's weights and scales only once.
-    std::ranges::rotate(schedule.loops, schedule.loops.end() - 1);
+  } else {
+    order_for_flash(schedule, tiling, nest, work, target);
   }
 }
 

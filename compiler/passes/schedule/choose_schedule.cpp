@@ -14,6 +14,7 @@
 #include "compiler/passes/analysis/sum_of_products.h"
 #include "compiler/passes/schedule/choose_chunks.h"
 #include "compiler/passes/schedule/pack_operands.h"
+#include "compiler/passes/schedule/pair_channels.h"
 #include "compiler/passes/schedule/use_dots.h"
 
 namespace kpack {
@@ -146,8 +147,10 @@ class TileChooser {
   double contraction_cycles(int64_t rows, int64_t vectors) const {
     const auto tile = [&](int64_t r, int64_t v) {
       const double panel_bytes = operands_.vectors[0]->trips() * v * target_.vector_bytes;
+      // Each lane of such a dot has a load and an instruction of its own.
+      const bool is_split = work_.dot.defined() && target_.dot.has_scalar_sums;
       return v > 0
-                 ? step_cycles(r, v, panel_bytes, target_) + widening_cycles(v * widening_, target_)
+                 ? step_cycles(r, is_split ? v * lanes_ : v, panel_bytes, target_) + widening_cycles(v * widening_, target_)
                  : 0;
     };
     const int64_t panels = vectors_available() / vectors;
@@ -319,7 +322,7 @@ Schedule choose_schedule(const Nest& nest, const Workload& work, const Target& t
 std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& output,
                                           const Target& target, StoredForms& forms) {
   std::vector<ScheduledNest> pieces;
-  for (Nest& nest : regular_nests(whole)) {
+  for (Nest& nest : cut_for_dots(regular_nests(whole), target)) {
     const Expr plain = nest.value;
     nest.value = use_dots(nest, target);
     const Workload work(nest);
@@ -327,6 +330,7 @@ std::vector<ScheduledNest> schedule_nests(const Nest& whole, const Tensor& outpu
     const Tiling tiling(nest, work, schedule);
     const Cost cost = cost_of(nest, work, tiling, target);
     nest.value = pack_operands(nest, work, schedule);
+    nest.value = pair_channels(nest, schedule, target);
     pieces.push_back({std::move(nest), schedule, tiling, cost, output, plain});
   }
   return pieces;

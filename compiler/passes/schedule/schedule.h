@@ -29,9 +29,10 @@ struct Schedule {
   int64_t rows = 1;
   int64_t vectors = 1;
 
-  std::vector<Loop> loops;           ///< Over the axes that are not unrolled, outermost first.
-  int64_t square_side = 0;           ///< Of a unit, in a large transpose.
-  bool prefetches_weights = false;   ///< The tiles that read one panel fetch the next meanwhile.
+  std::vector<Loop> loops;          ///< Over the axes that are not unrolled, outermost first.
+  int64_t square_side = 0;          ///< Of a unit, in a large transpose.
+  bool prefetches_weights = false;  ///< The tiles that read one panel fetch the next meanwhile.
+  bool stages_panel = false;        ///< Each panel of weights is copied to the stack for its tiles.
   std::vector<size_t> packed_loads;  ///< These read a copy that is laid out for the tiles.
   int64_t panels_per_tile = 1;       ///< Of that copy. Tiles of several widths can then share it.
 

@@ -13,6 +13,9 @@ namespace {
 /// Windows are worth copying out if this many vectors of channels then read each.
 constexpr int64_t least_vectors_to_gather = 8;
 constexpr int64_t max_small_code = 15;
+// A layer with no more channels, and little border, does better to read its windows where they lie.
+constexpr int64_t most_channels_to_cut = 32;
+constexpr double least_interior_share = 0.85;
 
 /// A sum of products of two narrow loads, without the casts that widen them.
 std::optional<SumOfProducts> match(const Expr& sum) {
@@ -30,9 +33,21 @@ int64_t depth_for(const SumOfProducts& product, const DotProduct& instruction) {
   if (!along.extent().is_constant() || stride_of(position_of(product.inputs), along) != Dim(1) ||
       product.covered.mentions(along) || !product.weights.mentions(along))
     return 0;
-  const auto fits = std::ranges::find_if(
-      instruction.depths, [&](int depth) { return depth <= along.extent().constant(); });
-  return fits != instruction.depths.end() ? *fits : 0;
+  const std::vector<int> depths =
+      product.inputs.dtype() == DType::int16 && instruction.int16_depth > 0
+          ? std::vector{instruction.int16_depth}
+          : instruction.depths;
+  const auto fits =
+      std::ranges::find_if(depths, [&](int depth) { return depth <= along.extent().constant(); });
+  return fits != depths.end() ? *fits : 0;
+}
+
+bool can_multiply(DType input, DType weight, const DotProduct& instruction) {
+  const bool is_listed = std::ranges::count(instruction.input_types, input) > 0;
+  if (weight == DType::int8)
+    return is_listed || (input == DType::int16 && instruction.int16_depth > 0);
+  return weight == DType::int16 && is_listed &&
+         (input == DType::int16 || instruction.widens_alternate_bytes);
 }
 
 /// A layer with few input channels has no long run of inputs, until each window is copied into one.
@@ -49,13 +64,17 @@ SumOfProducts with_windows_gathered(const SumOfProducts& product, const Nest& ne
 
 /// A last group that would run past the end starts earlier instead, and has zero weights for the
 /// elements that it shares with the group before.
-Expr in_groups(SumOfProducts product, const Nest& nest, int64_t depth) {
+Expr in_groups(SumOfProducts product, const Nest& nest, int64_t depth,
+               const DotProduct& instruction) {
   const Var along = product.loops.back();
   const Var group = product.loops.back() = Var::index(ceil_divide(along.extent(), depth));
   const Var member = Var::index(depth);
   const Dim start = min(group * depth, along.extent() - depth);
+  const bool is_reordered = instruction.widens_alternate_bytes &&
+                            size_of(product.inputs.dtype()) != size_of(product.weights.dtype());
+  const Dim element = start + (is_reordered ? in_widened_order(member) : Dim(member));
   const Expr weight =
-      when(start + member >= group * depth, substitute(product.weights, along, start + member), 0);
+      when(element >= group * depth, substitute(product.weights, along, element), 0);
   const Expr grouped = stored_over({nest.outer, nest.axes, product.loops, {member}}, weight,
                                    product.weights->tensor->origin);
   const Expr term =
@@ -93,7 +112,38 @@ std::optional<Expr> in_word_dots(const Expr& sum, const Nest& nest, const Target
          product->sum_of(word_dot(first, word >> 4, mask >> 4)) * (max_small_code + 1);
 }
 
+/// Whether the inputs of its only sum lie in runs that are long enough for a dot.
+bool has_long_runs(const Nest& nest, const Target& target) {
+  const std::vector<Expr> sums = find_all(nest.value, Op::reduce);
+  const std::optional<SumOfProducts> product = sums.size() == 1 ? match(sums[0]) : std::nullopt;
+  return product && depth_for(*product, target.dot) > 0;
+}
+
+/// `interior` is the nest without its borders.
+bool gains_by_cut(const Nest& nest, const Nest& interior, const Target& target) {
+  if (!nest.value->has_reduce) return true;
+  if (has_long_runs(nest, target) || !has_long_runs(interior, target) ||
+      use_dots(interior, target).same_as(interior.value))
+    return false;
+  if (use_dots(nest, target).same_as(nest.value)) return true;
+  // Its windows would be copied out instead, which leaves fewer dots.
+  return estimate(nest.axes.back().extent()) <= most_channels_to_cut &&
+         likely(volume(extents_of(interior.axes))) >=
+             least_interior_share * likely(volume(extents_of(nest.axes)));
+}
+
 }  // namespace
+
+std::vector<Nest> cut_for_dots(const std::vector<Nest>& nests, const Target& target) {
+  if (!target.issues_in_order) return nests;
+  std::vector<Nest> result;
+  for (const Nest& nest : nests) {
+    std::vector<Nest> pieces = cut_at_borders(nest);
+    if (pieces.size() == 1 || !gains_by_cut(nest, pieces[0], target)) pieces = {nest};
+    std::ranges::move(pieces, std::back_inserter(result));
+  }
+  return result;
+}
 
 Var channel_of(const Nest& nest, const Expr& inputs, const Expr& weights) {
   Var channel;
@@ -103,8 +153,13 @@ Var channel_of(const Nest& nest, const Expr& inputs, const Expr& weights) {
   return channel;
 }
 
-Expr use_dots(const Nest& nest, const Target& target) {
-  const std::vector<Expr> sums = find_all(nest.value, Op::reduce);
+Expr use_dots(Nest nest, const Target& target) {
+  std::vector<Expr> sums = find_all(nest.value, Op::reduce);
+  // A sum that is taken in pieces has its dots in the pieces.
+  if (sums.size() == 2 && sums[0][0].is(Op::cast) && sums[0][0][0].same_as(sums[1])) {
+    nest.outer.insert(nest.outer.end(), sums[0]->bound.begin(), sums[0]->bound.end());
+    sums.erase(sums.begin());
+  }
   // A dot has no mask for its lanes, so it cannot be under a condition.
   const bool is_conditional = std::ranges::any_of(find_all(nest.value, Op::when),
                                                   [](const Expr& x) { return x->has_reduce; });
@@ -119,10 +174,8 @@ Expr use_dots(const Nest& nest, const Target& target) {
   const auto [loops, covered, inputs, weights] = *product;
   const Var channel = channel_of(nest, inputs, weights);
   const Access reads{weights, position_of(weights), loops};
-  const bool has_types = (weights.dtype() == DType::int8 ||
-                          (weights.dtype() == DType::int16 && inputs.dtype() == DType::int16)) &&
-                         weights->tensor->is_constant && !inputs->tensor->is_constant &&
-                         std::ranges::count(target.dot.input_types, inputs.dtype()) > 0;
+  const bool has_types = can_multiply(inputs.dtype(), weights.dtype(), target.dot) &&
+                         weights->tensor->is_constant && !inputs->tensor->is_constant;
   if (!has_types || !channel || covered.mentions(channel) || !can_pack(reads, nest) ||
       !inside(reads.position, tensor_of(weights).size()).is_value(1))
     return nest.value;
@@ -134,7 +187,7 @@ Expr use_dots(const Nest& nest, const Target& target) {
     product = with_windows_gathered(*product, nest);
   const int64_t depth = depth_for(*product, target.dot);
   if (depth == 0) return nest.value;
-  return Rewriter().replace(sums[0], in_groups(*product, nest, depth))(nest.value);
+  return Rewriter().replace(sums[0], in_groups(*product, nest, depth, target.dot))(nest.value);
 }
 
 }  // namespace kpack
