@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,15 @@ def kpack(*arguments, **options):
         raise Refused(done.stderr)
     assert done.returncode == 0, f"exit {done.returncode}: {done.stderr}"
     return done.stdout
+
+
+def cost_of(*command):
+    """Seconds, and peak megabytes. A child of this process would start with its peak."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        ["time", "-f", "%M", *map(str, command)], check=True, capture_output=True, text=True
+    )
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024 / 1e6
 
 
 def shared(path):

@@ -1,16 +1,14 @@
 """What it costs to open a pack, to hold it in memory and to compile it."""
 
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import models
 import numpy as np
 import onnx
 from engines import Kpack, OnnxRuntime, interleaved, median_time
-from harness import BUILD, model, node, sample
+from harness import BUILD, cost_of, model, node, sample
 from table import heading, row
 
 RUN_PEER = """
@@ -23,15 +21,6 @@ if sys.argv[1:]:
     inputs = numpy.load(sys.argv[2]).values()
     session.run(None, {info.name: x for info, x in zip(session.get_inputs(), inputs)})
 """
-
-
-def cost_of(*command):
-    """Seconds, and peak megabytes. A child of this process would start with its peak."""
-    start = time.perf_counter()
-    done = subprocess.run(
-        ["time", "-f", "%M", *map(str, command)], check=True, capture_output=True, text=True
-    )
-    return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024 / 1e6
 
 
 class Timed:

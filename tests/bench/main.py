@@ -1,6 +1,6 @@
 """Prints kpack beside its peers as Markdown tables. docs/performance.md has the method.
 
-Arguments choose sections, and the models within them.
+Arguments choose sections, and the models within them. `briefly` shortens the language section.
 """
 
 import sys
@@ -8,6 +8,7 @@ import sys
 import costs
 import firmware
 import firmware_ops
+import language
 import layers
 import models
 import python_calls
@@ -26,6 +27,8 @@ SECTIONS = {
     "layers": layers.layers,
     "dynamic": whole_models.dynamic,
     "speech": speech.speech,
+    "language": language.language,
+    "language_sizes": language.sizes,
     "launch": single_ops.launch,
     "python": python_calls.python_calls,
     "kop": single_ops.op_language,
@@ -34,7 +37,7 @@ SECTIONS = {
 }
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - {*SECTIONS, *models.NAMES}:
+    if unknown := set(sys.argv[1:]) - {*SECTIONS, *models.NAMES, language.BRIEFLY}:
         sys.exit(
             f"unknown: {' '.join(unknown)}; choose from {' '.join([*SECTIONS, *models.NAMES])}"
         )

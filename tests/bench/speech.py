@@ -7,8 +7,9 @@ from pathlib import Path
 import kpack
 import numpy as np
 import onnxruntime
-from costs import RUN_PEER, Timed, cost_of
+from costs import RUN_PEER, Timed
 from engines import interleaved, seconds_of
+from harness import cost_of
 from hub.speech_models import FILES, sentence
 from huggingface_hub import hf_hub_download
 from table import heading, row

@@ -1,15 +1,12 @@
 """Real models, from the Hugging Face hub and from exporters. `./dev test hub` runs these tests."""
 
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import kpack
 import pytest
-from harness import BUILD, ROOT
-
-CACHE = Path(os.environ.get("KPACK_HUB_CACHE", ROOT / ".hub_cache"))
+from harness import BUILD
+from hub.export_cache import cached_folder
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,22 +26,7 @@ def download():
 
 @pytest.fixture(scope="session")
 def cached():
-    """`cached(name, make)` gives a folder that `make(folder)` has filled, now or in an earlier run.
-
-    Delete the folder to have it made again.
-    """
-
-    def folder_of(name, make):
-        folder = CACHE / name
-        if not folder.exists():
-            unfinished = CACHE / f"{name}.unfinished"
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir(parents=True)
-            make(unfinished)
-            unfinished.rename(folder)
-        return folder
-
-    return folder_of
+    return cached_folder
 
 
 @pytest.fixture

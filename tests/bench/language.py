@@ -1,0 +1,150 @@
+"""A 4-bit language model beside llama.cpp and ONNX Runtime, in tokens a second."""
+
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from timeit import timeit
+from typing import NamedTuple
+
+import harness
+import kpack
+import llama_cpp
+import numpy as np
+import onnx
+from harness import BUILD, cost_of, node
+from hub import language_models as models
+from onnx import numpy_helper
+from table import heading, row
+
+BRIEFLY = "briefly"
+ROUNDS, STEPS = (1, 16) if BRIEFLY in sys.argv else (3, 128)
+EXPORTS = {"smollm2_genai": "GenAI's export", "smollm2_int4": "optimum's export"}
+# A step's time is linear in the length of its context, so the middle stands for 1,500 to 2,000.
+DEPTHS = (0, 1750 - STEPS // 2)
+PROMPT = models.LONGEST_PROMPT
+TOKENS = np.random.default_rng(0).integers(100, 40_000, models.MOST_TOKENS)
+# The engines round their activations to 8 bits each in its own way.
+MOST_ERROR = 0.3
+
+
+class Engine(NamedTuple):
+    label: str
+    rates: object
+    """Gives the tokens a second at each of the depths, and then for a prompt."""
+    weight_bytes: int
+    cache_bytes: int
+    """For each token of the context."""
+
+
+def read_bandwidth(threads):
+    """Bytes a second that the threads read from arrays too large for any cache."""
+    arrays = [np.ones(2**27 // threads, np.int32) for _ in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+        seconds = min(timeit(lambda: list(pool.map(np.max, arrays)), number=1) for _ in range(5))
+    return sum(each.nbytes for each in arrays) / seconds
+
+
+def for_last_token(path):
+    """A copy that gives only the last logits, as llama.cpp does, and its products' bytes."""
+    source = onnx.load(path)
+    graph = source.graph
+    at, head = next(item for item in enumerate(graph.node) if "logits" in item[1].output)
+    for name, value in [("last", -1), ("end", 2**31), ("tokens", 1)]:
+        graph.initializer.append(numpy_helper.from_array(np.int64([value]), name))
+    hidden, head.input[0] = head.input[0], "last_row"
+    graph.node.insert(at, node("Slice", f"{hidden} last end tokens", "last_row"))
+    graph.output[0].type.tensor_type.shape.dim[1].dim_value = 1
+    del graph.value_info[:]
+    onnx.save(source, path.with_name("last_token.onnx"))
+    read = {name for each in graph.node if each.op_type.startswith("MatMul") for name in each.input}
+    weights = [numpy_helper.to_array(each) for each in graph.initializer if each.name in read]
+    return path.with_name("last_token.onnx"), sum(each.nbytes for each in weights)
+
+
+def rates_of(decoder):
+    def steps():
+        for _ in range(STEPS):
+            decoder.feed(TOKENS[decoder.length : decoder.length + 1])
+
+    decoder.reset()
+    short = STEPS / timeit(steps, number=1)
+    decoder.reset()
+    prompt = PROMPT / timeit(lambda: decoder.feed(TOKENS[:PROMPT]), number=1)
+    while decoder.length < DEPTHS[1]:
+        decoder.feed(TOKENS[decoder.length : DEPTHS[1]][:PROMPT])
+    return short, STEPS / timeit(steps, number=1), prompt
+
+
+def onnx_engines(label, source, weight_bytes, pack, threads):
+    ours = models.KpackDecoder(kpack.Session(pack, threads=threads))
+    theirs = models.OnnxRuntimeDecoder(source, threads)
+    for tokens in (TOKENS[:PROMPT], TOKENS[:1]):
+        assert models.logit_error(ours.feed(tokens), theirs.feed(tokens)) < MOST_ERROR
+    cache = sum(dtype.itemsize * heads * size for dtype, heads, size in theirs.parts.values())
+    return [
+        Engine(f"kpack, {label}", lambda: rates_of(ours), weight_bytes, cache),
+        Engine(f"ONNX Runtime, {label}", lambda: rates_of(theirs), weight_bytes, cache),
+    ]
+
+
+def llama_engine(threads, float32_cache_bytes):
+    """Each figure is with flash attention or without, whichever is better. Its cache is float16."""
+    path = llama_cpp.quantised(models.SMOLLM2)
+    tests = [{"steps": STEPS, "depth": depth} for depth in DEPTHS] + [{"prompt": PROMPT}]
+
+    def best_rate(test):
+        return max(llama_cpp.measure(path, threads, on, **test)["avg_ts"] for on in (False, True))
+
+    size = llama_cpp.measure(path, threads, False, steps=1)["model_size"]
+    return Engine(
+        "llama.cpp, Q4_0", lambda: list(map(best_rate, tests)), size, float32_cache_bytes // 2
+    )
+
+
+def compare(engines, threads):
+    """The last engine is the one to beat."""
+    bandwidths, samples = [], [[] for _ in engines]
+    for _ in range(ROUNDS):
+        for engine, its in zip(engines, samples, strict=True):
+            time.sleep(0.2)  # Lets the threads of the engine before stop spinning.
+            bandwidths.append(read_bandwidth(threads))
+            its.append(engine.rates())
+    bandwidth = statistics.median(bandwidths)
+    rates = np.median(samples, axis=1)
+    title = f"{threads} thread{'s' * (threads > 1)}, reading {bandwidth / 1e9:.1f} GB/s"
+    heading(title, "Short context", "1,500 to 2,000 tokens", f"Prompt of {PROMPT}")
+    for engine, its in zip(engines, rates, strict=True):
+        cells = [
+            f"{rate:.0f} ({rate / peer:.2f}x" for rate, peer in zip(its, rates[-1], strict=True)
+        ]
+        for i, depth in enumerate(DEPTHS):
+            step_bytes = engine.weight_bytes + (depth + STEPS / 2) * engine.cache_bytes
+            cells[i] += f", {its[i] * step_bytes / bandwidth:.0%}"
+        row(engine.label, *(f"{cell})" for cell in cells))
+
+
+def language():
+    with tempfile.TemporaryDirectory() as folder:
+        cases = []
+        for name, label in EXPORTS.items():
+            source, weight_bytes = for_last_token(models.exported(name))
+            harness.kpack("compile", source, *models.FLAGS, "-o", Path(folder) / name)
+            cases.append((label, source, weight_bytes, Path(folder) / name))
+        for threads in (1, 2):
+            engines = [engine for case in cases for engine in onnx_engines(*case, threads)]
+            compare([*engines, llama_engine(threads, engines[0].cache_bytes)], threads)
+
+
+def sizes():
+    heading("Model", "Source, MB", "Pack, MB", "Compile, s", "Peak memory, MB")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in models.EXPORTS:
+            source, pack = models.exported(name), Path(folder) / "pack"
+            seconds, memory = cost_of(BUILD / "kpack", "compile", source, *models.FLAGS, "-o", pack)
+            megabytes = (
+                f"{size / 1e6:.0f}" for size in (models.source_bytes(source), pack.stat().st_size)
+            )
+            row(name, *megabytes, f"{seconds:.1f}", f"{memory:.0f}")
