@@ -27,7 +27,7 @@ namespace {
 constexpr double least_saving_for_size = 0.1;
 // Unasked, a model's weights may grow by this share of themselves, or if that is more by this many
 // bytes, which no host misses.
-constexpr double max_growth_share = 1.0 / 3;
+constexpr double max_growth_share = 0.45;
 constexpr double negligible_growth_bytes = 8 << 20;
 
 /// The d in `index = place + d * tap + constant`, or 0.
@@ -230,6 +230,7 @@ std::optional<Convolution> convolution_in(const Tensor& tensor, const Expr& sum,
 WeightsKey key_of(const Convolution& c) {
   Fingerprint print;
   print.add(static_cast<uint64_t>(key_of(tensor_of(c.weight))));
+  print.add(static_cast<uint64_t>(c.sum_type()));
   for (const Slide& slide : c.slides) print.add(slide.taps());
   return WeightsKey{print.high};
 }

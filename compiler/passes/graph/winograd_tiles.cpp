@@ -117,7 +117,9 @@ std::vector<Option> options_for(const Layer& layer, const Target& target) {
 
 std::vector<Convolution> tilings_of(const Convolution& direct) {
   std::vector<Convolution> tilings = {direct};
-  for (const int64_t tile : {2, 4}) {
+  for (const int64_t tile : {2, 3, 4}) {
+    // Three outputs of a square filter save nearly as much as four, with far smaller weights.
+    if (tile == 3 && (direct.slides.size() == 1 || direct.is_quantised())) continue;
     for (Slide& slide : tilings.emplace_back(direct).slides) slide.tile = tile;
   }
   for (const int64_t tile : {3, 4}) {
