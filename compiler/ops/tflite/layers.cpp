@@ -109,15 +109,14 @@ class Layer {
   Tensor weights;
 
  private:
-  /// The oldest scheme has one scale for the weights, and a zero point. Without that they need 9
-  /// bits.
+  /// The oldest scheme has one scale for the weights, and a zero point.
   void prepare_unsigned(int64_t channel_axis) {
     const Affine affine = Affine::of_input(op_, 1);
     sum_type_ = DType::int32;
     zero_ = Affine::of_input(op_, 0).zero;
     scales_ = {affine.scale};
     find_multipliers(true);
-    weights = if_alive(convert(DType::int16, centred(op_, 1)), channel_axis);
+    weights = if_alive(centred(op_, 1), channel_axis);
   }
 
   /// TFLite Micro multiplies the first two scales in float32 in a fully connected layer that has a

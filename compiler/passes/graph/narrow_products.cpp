@@ -60,7 +60,7 @@ std::optional<Kinds> kinds_along(const Var& axis, const Expr& covered) {
 class QuantisedProduct {
  public:
   static std::optional<QuantisedProduct> match(const Expr& sum, const Tensor& owner,
-                                               const Uses& uses) {
+                                               const Uses& uses, const Target& target) {
     const std::optional<SumOfProducts> parts = SumOfProducts::match(sum);
     if (!parts || (sum.dtype() != word && sum.dtype() != DType::float32)) return std::nullopt;
     const auto x = Quantised::match(parts->inputs, uses);
@@ -73,7 +73,7 @@ class QuantisedProduct {
     // Outside the sum, the test for padding no longer guards a scale that varies by position.
     const bool is_safe = mentioned(mentioned(product.axes(), parts->covered), outside).empty();
     if (!mentioned(sum->bound, outside).empty() || !is_safe || overflows ||
-        !product.narrow_weights())
+        !product.narrow_weights(target))
       return std::nullopt;
     return product;
   }
@@ -92,6 +92,7 @@ class QuantisedProduct {
               : zero.is(Op::literal) ? sum_of(input) + *table
                                      : total - zero * *table;
     }
+    if (!excess_.is_value(0)) total = total + excess_ * sum_of_inputs(input - zero);
     return is_real() ? rescaled(cast(DType::float32, total)) : total;
   }
 
@@ -105,8 +106,25 @@ class QuantisedProduct {
 
   Expr sum_of(const Expr& input) const { return sum_.sum_of(input * cast(word, weight_)); }
 
+  /// It is the same for all channels, so it is a tensor of its own.
+  Expr sum_of_inputs(const Expr& input) const {
+    const Expr sum = sum_.sum_of(input);
+    const std::vector<Var> places = mentioned(axes(), sum);
+    const std::vector<Var> fresh = variables_over(extents_of(places));
+    return compute_over(fresh, Rewriter().replace(places, join(fresh))(sum),
+                        owner_->origin.noting("sums"))(places);
+  }
+
+  /// Whether weights that need 9 bits without their zero point should keep it. Where a dot product
+  /// takes int16, small ones are quicker to widen beforehand.
+  bool keeps_zero_point(const Target& target) const {
+    const bool takes_int16 = target.dot.input_types == std::vector{DType::int16};
+    return shares_inputs() && !suits_floats(target) && mentioned(sum_.loops, w_.zero).empty() &&
+           (!takes_int16 || estimate(tensor_of(w_.stored).bytes()) > target.l1_bytes);
+  }
+
   /// Takes the zero point off the weights, and keeps them in as few bytes as then hold them.
-  bool narrow_weights() {
+  bool narrow_weights(const Target& target) {
     const Expr centred = cast(DType::int16, cast(word, w_.stored) - w_.zero);
     std::vector<Var> vars = mentioned(axes(), centred);
     std::ranges::copy(mentioned(sum_.loops, centred), std::back_inserter(vars));
@@ -126,6 +144,11 @@ class QuantisedProduct {
       fits = fits && bytes.at(i).integer == values.at(i).integer;
     }
     weight_ = constant(fits ? bytes : values).stored(join(vars));
+    if (fits || !keeps_zero_point(target)) return true;
+    const Expr middle = literal(word, is_signed(source.dtype()) ? 0 : -INT8_MIN);
+    const Tensor shifted = compute_over(vars, cast(DType::int8, cast(word, w_.stored) - middle));
+    weight_ = constant(evaluate(shifted)).stored(join(vars));
+    excess_ = middle - w_.zero;
     return true;
   }
 
@@ -245,7 +268,8 @@ class QuantisedProduct {
   Tensor owner_;
   Quantised x_;
   Quantised w_;
-  Expr weight_;  ///< A load of the narrowed weights.
+  Expr weight_;                     ///< A load of the narrowed weights.
+  Expr excess_ = literal(word, 0);  ///< What each weight is more than that.
 };
 
 /// Whether it is a constant with one value for each channel.
@@ -270,7 +294,7 @@ Graph narrow_products(Graph graph, const Target& target) {
       if (!sum.is(Op::reduce) || !is_outside_reductions(sum, *compute) ||
           !done.insert(sum->fingerprint).second)
         return;
-      if (const auto product = QuantisedProduct::match(sum, tensor, uses))
+      if (const auto product = QuantisedProduct::match(sum, tensor, uses, target))
         rewrite.replace(x, product->rewrite(target, is_biased ? x[1] : literal(word, 0), copies));
     });
     return with_body(tensor, rewrite(compute->body));
