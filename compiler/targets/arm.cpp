@@ -143,9 +143,17 @@ std::vector<Target> arm_targets() {
   dotprod.llvm_features += ",+dotprod";
   use_neon(dotprod, true);
 
+  Target i8mm = dotprod;
+  i8mm.name = a64.name + "+i8mm";
+  i8mm.summary = "the same with matrix products of bytes too";
+  i8mm.features |= KPACK_FEATURE_AARCH64_I8MM;
+  i8mm.dot.multiplies_matrices = true;
+  i8mm.llvm_features += ",+i8mm";
+
   const std::string no_fpu = "+soft-float,-fpregs";
   return {a64,
           dotprod,
+          i8mm,
           armv7_a(),
           m0,
           cortex_m("m3", "thumbv7m", KPACK_FEATURE_ARM_THUMB2, "Armv7-M, with soft float"),

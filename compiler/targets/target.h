@@ -30,6 +30,8 @@ struct DotProduct {
   int int16_depth = 0;
   /// It multiplies halves of words. One more instruction widens a word's even or its odd bytes.
   bool widens_alternate_bytes = false;
+  /// Another instruction multiplies two rows of inputs by two columns of weights, eight deep.
+  bool multiplies_matrices = false;
 };
 
 /// The memory that holds a microcontroller's pack, behind a cache for code and one for data.

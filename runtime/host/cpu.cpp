@@ -68,8 +68,11 @@ kpack_cpu kpack_host_cpu() {
 
 kpack_cpu kpack_host_cpu() {
   constexpr uint64_t asimddp = 1 << 20;
-  const bool has_dot_product = (kpack::system::hardware_capabilities() & asimddp) != 0;
-  return {KPACK_AARCH64, has_dot_product ? KPACK_FEATURE_AARCH64_DOTPROD : 0};
+  constexpr uint64_t i8mm = 1 << 13;
+  uint64_t features = 0;
+  if (kpack::system::hardware_capabilities() & asimddp) features |= KPACK_FEATURE_AARCH64_DOTPROD;
+  if (kpack::system::more_hardware_capabilities() & i8mm) features |= KPACK_FEATURE_AARCH64_I8MM;
+  return {KPACK_AARCH64, features};
 }
 
 #elif defined(__arm__)

@@ -201,5 +201,6 @@ int64_t now_ns() {
 }
 
 uint64_t hardware_capabilities() { return getauxval(AT_HWCAP); }
+uint64_t more_hardware_capabilities() { return getauxval(AT_HWCAP2); }
 
 }  // namespace kpack::system

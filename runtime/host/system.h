@@ -69,5 +69,7 @@ int64_t now_ns();
 
 /// ELF's AT_HWCAP, for architectures on which a program cannot ask the processor itself.
 uint64_t hardware_capabilities();
+/// AT_HWCAP2, which goes on where that ends.
+uint64_t more_hardware_capabilities();
 
 }  // namespace kpack::system

@@ -276,6 +276,7 @@ int64_t now_ns() {
 }
 
 uint64_t hardware_capabilities() { return 0; }
+uint64_t more_hardware_capabilities() { return 0; }
 
 }  // namespace kpack::system
 

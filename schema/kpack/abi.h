@@ -43,6 +43,7 @@ typedef enum kpack_architecture {
 
 /* AArch64, over Armv8-A with NEON. */
 #define KPACK_FEATURE_AARCH64_DOTPROD (1u << 0)
+#define KPACK_FEATURE_AARCH64_I8MM (1u << 1)
 
 /* Cortex-M, over Armv6-M. */
 #define KPACK_FEATURE_ARM_THUMB2 (1u << 0)

@@ -7,7 +7,8 @@ from harness import Pack, assert_close, kpack, model, node, onnx_runtime, runnab
 from onnx import TensorProto, helper
 
 F16, F32 = np.float16, np.float32
-EMULATED = ["aarch64", "aarch64+dotprod", "armv7-a", "rv64gcv", "cortex-m4", "cortex-m55"]
+EMULATED = ["aarch64", "aarch64+dotprod", "aarch64+i8mm", "armv7-a", "rv64gcv"]
+EMULATED += ["cortex-m4", "cortex-m55"]
 
 
 def codes(dtype, *shape):
@@ -106,7 +107,12 @@ def test_the_largest_codes_and_inputs_do_not_saturate(tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "instruction"),
-    [("x86-64-v3", "vpmaddubsw"), ("x86-64-v4+vnni", "vpdpbusd"), ("aarch64+dotprod", "sdot")],
+    [
+        ("x86-64-v3", "vpmaddubsw"),
+        ("x86-64-v4+vnni", "vpdpbusd"),
+        ("aarch64+dotprod", "sdot"),
+        ("aarch64+i8mm", "smmla"),
+    ],
 )
 def test_blocks_use_the_dot_product(tmp_path, target, instruction):
     Pack(tmp_path, Blocks(64, 32).source(4), "--target", target)

@@ -143,7 +143,7 @@ const std::vector<Board>& boards() {
       {{"aarch64"},
        "aarch64",
        "aarch64",
-       {"virt", "-m", "512M", "-cpu", "cortex-a76", "-nic", "none"},
+       {"virt", "-m", "512M", "-cpu", "max", "-nic", "none"},
        0x4020'0000,
        0x4030'0040,
        192 * mib,

@@ -7,7 +7,6 @@
 #include "compiler/codegen/cpu/expand_math.h"
 #include "compiler/codegen/cpu/instructions.h"
 #include "compiler/codegen/cpu/interleave.h"
-#include "compiler/codegen/cpu/word_dots.h"
 #include "compiler/ir/rewrite.h"
 #include "compiler/ir/word_dot.h"
 
@@ -259,30 +258,8 @@ Value* ExprEmitter::emit_dot(const Expr& dot, const Expr& sums) {
   return lanes == 1 || lane_of(dot->vars) ? result : ir_.CreateExtractElement(result, uint64_t{0});
 }
 
-Value* ExprEmitter::emit_word_dots(const Expr& sum) {
-  const Var lane = lane_of(sum->vars);
-  const auto vector = [&](const Expr& x) {
-    return arithmetic_.splat(emit(x), lane ? lane->lanes : 1);
-  };
-  WordDots dots;
-  Expr rest = literal(DType::int32, 0);
-  const std::function<void(const Expr&)> gather = [&](const Expr& x) {
-    if (is_word_dot(x)) {
-      dots.inputs.push_back(strip_of(x[0], false).address);
-      dots.words.push_back(vector(x[1]));
-      dots.largest_code = std::max(dots.largest_code, largest_code(x));
-    } else if (adds_word_dots(x)) {
-      std::ranges::for_each(x->operands, gather);
-    } else {
-      rest = rest + x;
-    }
-  };
-  gather(sum);
-  return kpack::emit_word_dots(ir_, dots, vector(rest), target_.dot.instruction);
-}
-
 Value* ExprEmitter::emit_anew(const Expr& x) {
-  if (adds_word_dots(x)) return emit_word_dots(x);
+  if (adds_word_dots(x)) return emit_word_dots(ir_, word_dots_in(x), target_.dot.instruction);
   if (adds_dot(x)) return emit_dot(x[0], x[1]);
   if (const auto expanded = expand_math(x, target_)) return emit(*expanded);
   switch (x->op) {
@@ -386,6 +363,7 @@ void ExprEmitter::write_uncached(const Expr& target, Value* value) {
 
 void ExprEmitter::write(const std::vector<Assignment>& assignments, bool bypasses_cache) {
   if (assignments.size() > 1) load_transposed(assignments);
+  if (target_.dot.multiplies_matrices) pair_rows(assignments);
   std::vector<Value*> scalar_sums;
   for (size_t i = 0; const auto& [target, value] : assignments) {
     if (i++ % interleaved_values == 0) {

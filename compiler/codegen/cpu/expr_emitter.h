@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/cpu/dot_pointers.h"
 #include "compiler/codegen/cpu/memory.h"
+#include "compiler/codegen/cpu/word_dots.h"
 #include "compiler/ir/kernel.h"
 #include "compiler/targets/target.h"
 
@@ -37,7 +38,6 @@ class ExprEmitter {
  private:
   using Side = std::function<llvm::Value*()>;
 
-  llvm::Value* emit_word_dots(const Expr& sum);
   llvm::Value* emit_anew(const Expr& x);
   /// As wide as its value may be. That matters to all but sums and products, which may wrap.
   llvm::Value* emit_exactly(const Dim& dim);
@@ -51,6 +51,9 @@ class ExprEmitter {
   llvm::Value* dot_operand(const Expr& load);
   llvm::Value* emit_load(const Expr& load);
   void load_transposed(const std::vector<Assignment>& assignments);
+  WordDots word_dots_in(const Expr& sum);
+  /// Emits the word dots of a tile's rows two rows at a time.
+  void pair_rows(const std::vector<Assignment>& assignments);
 
   Strip strip_of(const Expr& load, bool may_overread);
   llvm::Value* register_of(const Tensor& local);

@@ -35,11 +35,44 @@ class WordDotEmitter {
     return sums;
   }
 
+  /// SDOT can take its inputs from any lane of a register, so one load serves four dots.
   Value* with_sdot(Value* sums) const {
-    for (size_t i = 0; i < dots_.words.size(); ++i)
+    for (size_t i = 0; i < dots_.words.size(); ++i) {
+      const size_t first = i / lanes_ * lanes_;
+      const llvm::SmallVector<int> lane(lanes_, static_cast<int>(i - first));
+      Value* shared = first + lanes_ <= dots_.words.size()
+                          ? as_bytes(ir_.CreateShuffleVector(inputs_of(first, lanes_), lane))
+                          : inputs(i);
       sums = ir_.CreateIntrinsic(sums->getType(), Intrinsic::aarch64_neon_sdot,
-                                 {sums, codes(i), inputs(i)});
+                                 {sums, codes(i), shared});
+    }
     return sums;
+  }
+
+  /// SMMLA multiplies two rows of eight inputs by two columns of eight codes. The eight are those
+  /// of every other dot, since 4-bit codes then lie at one place in their words.
+  std::array<Value*, 2> with_smmla(const WordDotEmitter& lower) const {
+    const auto mix = [&](Value* a, Value* b, llvm::ArrayRef<int> lanes) {
+      return ir_.CreateShuffleVector(a, b, lanes);
+    };
+    const auto regroup = [&](Value* a, Value* b) {
+      return std::array{mix(a, b, {0, 1, 4, 5}), mix(a, b, {2, 3, 6, 7})};
+    };
+    auto [left, right] = regroup(dots_.sums, lower.dots_.sums);
+    for (size_t first = 0; first < dots_.words.size(); first += dots_per_matrix) {
+      for (const int i : {0, 1}) {
+        Value* rows = as_bytes(mix(inputs_of(first, lanes_), lower.inputs_of(first, lanes_),
+                                   {i, i + 2, i + 4, i + 6}));
+        const auto add = [&](Value* sums, llvm::ArrayRef<int> columns) {
+          Value* pairs = as_bytes(mix(dots_.words[first + i], dots_.words[first + i + 2], columns));
+          return ir_.CreateIntrinsic(sums->getType(), Intrinsic::aarch64_neon_smmla,
+                                     {sums, rows, pairs});
+        };
+        left = add(left, {0, 4, 1, 5});
+        right = add(right, {2, 6, 3, 7});
+      }
+    }
+    return regroup(left, right);
   }
 
   /// VPMADDUBSW adds pairs of products, and VPMADDWD pairs of those.
@@ -86,10 +119,14 @@ class WordDotEmitter {
     return ir_.CreateBitCast(words, vector_of(ir_, lanes_ * word_dot_depth, 8));
   }
   Value* codes(size_t i) const { return as_bytes(dots_.words[i]); }
-  Value* inputs(size_t i) const {
-    Value* four = ir_.CreateAlignedLoad(ir_.getInt32Ty(), dots_.inputs[i], llvm::Align(1));
-    return as_bytes(ir_.CreateVectorSplat(lanes_, four));
+  /// An int32 for each of `count` dots.
+  Value* inputs_of(size_t first, unsigned count) const {
+    Value* address = ir_.CreateConstGEP1_64(ir_.getInt32Ty(), dots_.inputs, first);
+    return ir_.CreateAlignedLoad(count > 1 ? vector_of(ir_, count, 32) : word_type(), address,
+                                 llvm::Align(1));
   }
+  Value* inputs(size_t i) const { return as_bytes(ir_.CreateVectorSplat(lanes_, inputs_of(i, 1))); }
+  llvm::Type* word_type() const { return ir_.getInt32Ty(); }
 
   /// `term` gives a dot as int16, each of which is the sum of so many `products`.
   std::vector<Value*> partial_sums(int64_t products,
@@ -113,8 +150,8 @@ class WordDotEmitter {
 
 }  // namespace
 
-Value* emit_word_dots(llvm::IRBuilderBase& ir, const WordDots& dots, Value* sums,
-                      Instruction instruction) {
+Value* emit_word_dots(llvm::IRBuilderBase& ir, const WordDots& dots, Instruction instruction) {
+  Value* sums = dots.sums;
   if (!sums->getType()->isVectorTy()) {
     Value* one_lane = WordDotEmitter(ir, dots, 1).plainly(ir.CreateVectorSplat(1, sums));
     return ir.CreateExtractElement(one_lane, uint64_t{0});
@@ -126,6 +163,12 @@ Value* emit_word_dots(llvm::IRBuilderBase& ir, const WordDots& dots, Value* sums
     case Instruction::sdot: return emitter.with_sdot(sums);
     default: return emitter.plainly(sums);
   }
+}
+
+std::array<Value*, 2> emit_two_rows(llvm::IRBuilderBase& ir, const WordDots& upper,
+                                    const WordDots& lower) {
+  const unsigned lanes = lanes_of(upper.sums);
+  return WordDotEmitter(ir, upper, lanes).with_smmla(WordDotEmitter(ir, lower, lanes));
 }
 
 }  // namespace kpack

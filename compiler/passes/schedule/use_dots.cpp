@@ -82,6 +82,13 @@ Expr in_groups(SumOfProducts product, const Nest& nest, int64_t depth,
   return product.sum_of(term);
 }
 
+bool is_one_run(const Expr& load, const std::vector<Var>& loops) {
+  const Var step = Var::index(volume(extents_of(loops)));
+  const Dim position =
+      Rewriter().replace(loops, unflatten(step, extents_of(loops)))(position_of(load));
+  return stride_of(position, step) == Dim(1);
+}
+
 /// If the innermost loop runs over the four bytes of a word of codes, a word dot does that loop.
 std::optional<Expr> in_word_dots(const Expr& sum, const Nest& nest, const Target& target) {
   std::optional<SumOfProducts> product = SumOfProducts::match(sum);
@@ -92,7 +99,7 @@ std::optional<Expr> in_word_dots(const Expr& sum, const Nest& nest, const Target
   const Expr code = product->weights[0];
   const Var byte = product->loops.back();
   if (!inputs.is(Op::load) || inputs.dtype() != DType::int8 || byte.extent() != word_dot_depth ||
-      stride_of(position_of(inputs), byte) != Dim(1) || code.dtype() != DType::uint32 ||
+      !is_one_run(inputs, product->loops) || code.dtype() != DType::uint32 ||
       !code.is(Op::bit_and) || !code[0].is(Op::shift_right) || !code[1].is(Op::literal) ||
       !channel_of(nest, inputs, code))
     return std::nullopt;

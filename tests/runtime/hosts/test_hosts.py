@@ -219,12 +219,14 @@ def test_file_that_is_no_pack_is_refused_by_name(x86_host, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cpu", "target"), [("cortex-a53", "aarch64"), ("cortex-a76", "aarch64+dotprod")]
+    ("cpu", "target"),
+    [("cortex-a53", "aarch64"), ("cortex-a76", "aarch64+dotprod"), ("max", "aarch64+i8mm")],
 )
 def test_aarch64_runs_the_best_variant_that_its_processor_can(aarch64, tmp_path, cpu, target):
     x, w = sample(8, 64, dtype=np.int8), sample(64, 32, dtype=np.int8)
     source = model([node("MatMulInteger", "x w")], {"x": x}, constants={"w": w})
-    pack = Pack(tmp_path, source, "--target", "aarch64+dotprod", "--target", "aarch64")
+    targets = ["aarch64+dotprod", "aarch64", "aarch64+i8mm"]
+    pack = Pack(tmp_path, source, *(f"--target={name}" for name in targets))
     host = Host(aarch64.folder, [*QEMU, "-cpu", cpu])
     assert host.run(pack.path, x, threads=2) == (target, (np.int32(x) @ np.int32(w)).tobytes())
     if target == "aarch64":
