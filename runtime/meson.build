@@ -5,6 +5,7 @@ core_sources = files(
   'core/external.cpp',
   'core/failure.cpp',
   'core/pack.cpp',
+  'core/regions.cpp',
   'core/shapes.cpp',
   'core/state.cpp',
   'core/tasks.cpp',

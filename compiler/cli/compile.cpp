@@ -10,6 +10,7 @@
 
 #include "compiler/cli/commands.h"
 #include "compiler/cli/outputs.h"
+#include "compiler/cli/report/pack_header.h"
 #include "compiler/driver/driver.h"
 
 namespace kpack::cli {
@@ -23,6 +24,7 @@ struct Arguments {
   std::vector<std::string> constants;
   std::vector<std::string> dtypes;
   std::vector<std::string> attributes;
+  std::vector<std::string> regions;
   Outputs outputs;
 };
 
@@ -35,11 +37,13 @@ std::pair<std::string, std::string> split_setting(const std::string& flag, const
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
+/// Negative unless the digits spell a count.
+int64_t number(std::string_view digits) {
+  int64_t value = -1;
+  return std::from_chars(digits.begin(), digits.end(), value).ptr == digits.end() ? value : -1;
+}
+
 DimSpec parse_dim(const std::string& flag, const std::string& text) {
-  const auto number = [&](std::string_view digits) {
-    int64_t value = -1;
-    return std::from_chars(digits.begin(), digits.end(), value).ptr == digits.end() ? value : -1;
-  };
   const size_t dots = text.find("..");
   DimSpec dim = DimSpec::fixed(number(std::string_view(text).substr(0, dots)));
   if (dots != std::string::npos)
@@ -49,6 +53,24 @@ DimSpec parse_dim(const std::string& flag, const std::string& text) {
                                fmt::format("expected N, LO..HI or LO.., but found \"{}\"", text));
   }
   return dim;
+}
+
+/// A region's name becomes part of a macro's, in capitals.
+void add_region(PassOptions& options, const std::string& setting) {
+  constexpr int64_t most_bytes = int64_t{1} << 40;  // Safe to add up.
+  const auto [name, value] = split_setting("--region", setting, false);
+  const auto refuse = [&](std::string_view expected) {
+    throw CLI::ValidationError("--region",
+                               fmt::format("expected {}, but found \"{}\"", expected, setting));
+  };
+  const int64_t bytes = number(value);
+  if (identifier_of(name) != name) refuse("a name of letters and digits, such as SRAM1");
+  if (bytes < 0 || bytes > most_bytes) refuse("a size in bytes, such as 65536");
+  for (const Region& other : options.regions) {
+    if (lower_case(other.name) == lower_case(name)) refuse("a name that no other region has");
+  }
+  options.regions.push_back({name, bytes});
+  options.max_arena = options.max_arena.value_or(0) + bytes;
 }
 
 void show_progress(size_t done, size_t total) {
@@ -92,6 +114,7 @@ Request request_of(const Arguments& arguments, const Caller& caller) {
   }
   for (const std::string& setting : arguments.attributes)
     request.attributes.insert(split_setting("--attr", setting, false));
+  for (const std::string& setting : arguments.regions) add_region(request.options.passes, setting);
   request.files_in_memory = caller.files_in_memory;
   request.on_note = caller.on_note;
   request.options.on_progress = caller.on_progress;
@@ -173,6 +196,9 @@ void add_options(CLI::App& command, Arguments& arguments) {
       .add_option("--max-arena", request.options.passes.max_arena,
                   "A budget for the arena, which the compiler spends time to meet")
       ->check(CLI::NonNegativeNumber);
+  repeatable("--region", arguments.regions, "NAME=BYTES",
+             "A memory for part of the arena; name the fastest first");
+  command.get_option("--region")->excludes("--max-arena");
   command
       .add_option("-j,--jobs", request.options.jobs,
                   "Threads to compile on; one per core by default")

@@ -35,6 +35,9 @@ void print_variant(const Json& variant) {
       text_of(variant["constant_bytes"]));
   fmt::print("    RAM {} bytes besides the stack, with inputs and outputs {} the arena\n",
              text_of(variant["ram_bytes"]), variant["shares_io"] == true ? "in" : "outside");
+  for (const Json& region : variant["regions"])
+    fmt::print("    region {}: {} bytes of the arena\n", text_of(region["name"]),
+               text_of(region["bytes"]));
   if (variant["state_bytes"] != 0)
     fmt::print("    state {} bytes of that\n", text_of(variant["state_bytes"]));
   for (const Json& part : variant["state"]) {

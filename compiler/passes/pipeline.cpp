@@ -23,6 +23,7 @@
 #include "compiler/passes/graph/use_winograd.h"
 #include "compiler/passes/graph/widen_halves.h"
 #include "compiler/passes/loops/form_kernels.h"
+#include "compiler/passes/plan/assign_regions.h"
 #include "compiler/passes/plan/assign_streams.h"
 #include "compiler/passes/plan/inline_loops.h"
 #include "compiler/passes/plan/order_tasks.h"
@@ -30,6 +31,7 @@
 #include "compiler/passes/plan/place_state.h"
 #include "compiler/passes/plan/plan_arena.h"
 #include "compiler/passes/plan/share_io.h"
+#include "compiler/passes/plan/stage_weights.h"
 #include "packer/support/error.h"
 
 namespace kpack {
@@ -58,33 +60,38 @@ auto on_graphs(Graph (*pass)(Graph, Extra...)) {
 
 bool keeps_branches(const State& s) { return s.options.streams > 1; }
 bool has_ai_core(const State& s) { return s.target.accelerator && s.target.accelerator->core; }
+bool has_regions(const State& s) { return !s.options.regions.empty(); }
 bool has_memory_to_spare(const State& s) { return !s.target.has_little_memory; }
 
 void run_through(std::string_view last, State& state);
 
+Budget budget_of(const State& s) {
+  return {s.options.max_arena.value(), s.options.streams, s.options.regions};
+}
+
 /// If the budget cannot be met, a host starts again and saves memory as a microcontroller does.
 void spend_budget(State& s) {
-  const Budget budget{*s.options.max_arena, s.options.streams};
+  const Budget budget = budget_of(s);
+  if (s.target.accelerator && has_regions(s))
+    throw Error("--region is for CPU targets, not {}\n  compile for that without it",
+                s.target.name);
   s.plan = meet_budget(std::move(s.plan), budget, s.schedules, s.target);
   if (!has_memory_to_spare(s) || s.target.accelerator || s.plan.epoch_count > 1) return;
-  const int64_t spent = budget.spent_by(s.plan);
-  if (spent <= budget.bytes) return;
+  if (budget.is_met_by(s.plan)) return;
   Target target = s.target;
   target.has_little_memory = true;
   State again{s.entry, target, s.options, s.pools};
   again.entry.graph = s.lowered;
   run_through("meet_budget", again);
-  if (budget.spent_by(again.plan) < spent) s.plan = std::move(again.plan);
+  if (budget.spent_by(again.plan) < budget.spent_by(s.plan)) s.plan = std::move(again.plan);
 }
 
 /// The buffers of an inlined loop are all alive at once.
 void inline_loops_within_budget(State& s) {
-  if (const auto& bytes = s.options.max_arena) {
-    Plan inlined = inline_loops(s.plan, s.target);
-    if (arena_bytes_of(assign_streams(inlined, s.options.streams)) <= *bytes)
-      s.plan = std::move(inlined);
-  } else {
+  if (!s.options.max_arena) {
     s.plan = inline_loops(std::move(s.plan), s.target);
+  } else if (Plan inlined = inline_loops(s.plan, s.target); budget_of(s).is_met_by(inlined)) {
+    s.plan = std::move(inlined);
   }
 }
 
@@ -145,6 +152,10 @@ const std::vector<Pass>& passes() {
         [](const State& s) { return !s.target.wants_small_code && !s.target.accelerator; }},
     {"assign_streams", plan,
         [](State& s) { s.plan = assign_streams(std::move(s.plan), s.options.streams); }},
+    {"assign_regions", plan,
+        [](State& s) { s.plan = assign_regions(std::move(s.plan), s.options.regions); }, has_regions},
+    {"stage_weights", plan, [](State& s) { s.plan = stage_weights(std::move(s.plan), s.target); },
+        has_regions},
     {"describe_variant", variant, [](State& s) {
         s.variant = describe_variant(s.entry, std::move(s.plan), s.pools, s.options.max_arena); }},
   };

@@ -12,6 +12,7 @@ struct PassOptions {
   bool allows_fallback = false;     ///< What an accelerator cannot run may run on its host.
   bool shares_io = false;           ///< Inputs and outputs have places in the arena.
   std::optional<int64_t> max_arena;
+  std::vector<Region> regions;  ///< If there are any, `max_arena` is their sum.
 };
 
 /// One entry on its way through the passes, for one target. Each pass changes one of its forms.

@@ -59,6 +59,8 @@ class Options(TypedDict, total=False):
     share_io: bool
     streams: int
     max_arena: int
+    region: Mapping[str, int]
+    """The bytes of each memory, fastest first."""
     jobs: int
     emit: str
     after: str

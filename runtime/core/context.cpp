@@ -159,7 +159,9 @@ kpack_status kpack_bind_output(kpack_context* context, uint32_t index, void* dat
 }
 
 kpack_status kpack_bind_arena(kpack_context* context, void* data, size_t size, kpack_error* error) {
-  return bind(*context, arena_buffer, {static_cast<uint8_t*>(data), size}, error);
+  KPACK_TRY(bind(*context, arena_buffer, {static_cast<uint8_t*>(data), size}, error));
+  context->regions = nullptr;
+  return KPACK_OK;
 }
 
 kpack_status kpack_bind_shared(kpack_context* context, kpack_role role, uint32_t index, void** data,
@@ -170,13 +172,13 @@ kpack_status kpack_bind_shared(kpack_context* context, kpack_role role, uint32_t
     return fail(error, KPACK_NOT_FOUND, "the entry was compiled without --share-io");
   if (!context->sized) return not_sized(error);
   const Tensor& place = context->tensors[shared[index]];
-  const Buffer& arena = context->buffers()[arena_buffer];
-  KPACK_TRY(check_buffer(*context, arena_buffer, arena, error));
-  const auto offset = static_cast<size_t>(context->bound(place.offset));
-  const auto bytes = static_cast<size_t>(context->bound(place.bytes));
-  if (offset > arena.size || bytes > arena.size - offset) return outside(error);
-  *data = arena.data + offset;
-  return bind(*context, first_input_buffer + index, {arena.data + offset, bytes}, error);
+  KPACK_TRY(check_buffer(*context, arena_buffer, context->buffers()[arena_buffer], error));
+  Buffer found;
+  if (!locate(*context, place, static_cast<uint64_t>(context->bound(place.offset)),
+              static_cast<uint64_t>(context->bound(place.bytes)), found))
+    return outside(error);
+  *data = found.data;
+  return bind(*context, first_input_buffer + index, found, error);
 }
 
 void kpack_set_seed(kpack_context* context, uint32_t seed) {

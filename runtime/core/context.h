@@ -39,6 +39,7 @@ struct alignas(8) kpack_context {
   const uint8_t* pack;
   const uint8_t* code;
   kpack::core::Span<kpack_external> externals;
+  const kpack_region* regions;      ///< Null while the arena is in one piece.
   int64_t* slots;                   ///< -1 where a value is not known yet.
   const kpack::core::Phase* phase;  ///< Null outside a run.
 
@@ -91,6 +92,24 @@ kpack_status find_edge(const kpack_context& context, kpack_role role, uint32_t& 
                        kpack_error* error);
 
 kpack_status bind(kpack_context& context, uint32_t number, Buffer buffer, kpack_error* error);
+
+/// Finds some bytes of a tensor's space. False if they do not lie inside the buffer for that.
+inline bool locate(const kpack_context& context, const Tensor& tensor, uint64_t offset,
+                   uint64_t bytes, Buffer& found) {
+  uint32_t number = tensor.space - Tensor::arena;
+  if (tensor.space < Tensor::arena)
+    number = first_input_buffer + (tensor.space == Tensor::output ? context.input_count : 0) +
+             tensor.index;
+  Buffer buffer = context.buffers()[number];
+  if (number == arena_buffer && context.regions != nullptr) {
+    const kpack_region& region = context.regions[tensor.index];
+    buffer = {static_cast<uint8_t*>(region.data), region.size};
+    offset -= region.start;
+  }
+  if (offset > buffer.size || bytes > buffer.size - static_cast<size_t>(offset)) return false;
+  found = {buffer.data + offset, static_cast<size_t>(bytes)};
+  return true;
+}
 
 /// Whether every buffer is bound and large enough for the present shapes.
 kpack_status check_buffers(kpack_context& context, kpack_error* error);

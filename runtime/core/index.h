@@ -133,6 +133,10 @@ struct StatePartField {
   enum : uint8_t { name, offset, bytes, first, is_length };
 };
 
+struct RegionField {
+  enum : uint8_t { name, offset, bytes };
+};
+
 struct KernelField {
   enum : uint8_t {
     name,
@@ -182,6 +186,7 @@ struct VariantField {
     shared_tensors,
     state_bytes,
     state_parts,
+    regions,
   };
 };
 

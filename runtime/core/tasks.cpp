@@ -5,19 +5,10 @@
 namespace kpack::core {
 namespace {
 
-/// Finds a tensor's bytes. False if they do not lie inside the buffer that should hold them.
 bool locate(const kpack_context& context, uint32_t index, Buffer& found) {
   const Tensor& tensor = context.tensors[index];
-  uint32_t number = tensor.space - Tensor::arena;
-  if (tensor.space < Tensor::arena)
-    number = first_input_buffer + (tensor.space == Tensor::output ? context.input_count : 0) +
-             tensor.index;
-  const Buffer& buffer = context.buffers()[number];
-  const auto offset = static_cast<uint64_t>(context.actual(tensor.offset));
-  const auto bytes = static_cast<uint64_t>(context.actual(tensor.bytes));
-  if (offset > buffer.size || bytes > buffer.size - static_cast<size_t>(offset)) return false;
-  found = {buffer.data + offset, static_cast<size_t>(bytes)};
-  return true;
+  return core::locate(context, tensor, static_cast<uint64_t>(context.actual(tensor.offset)),
+                      static_cast<uint64_t>(context.actual(tensor.bytes)), found);
 }
 
 /// For any task but a launch.

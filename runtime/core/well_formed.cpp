@@ -17,7 +17,8 @@ struct Schema {
   Type index[IndexField::entries + 2];
   Type entry[EntryField::metadata + 2];
   Type property[PropertyField::value + 2];
-  Type variant[VariantField::state_parts + 2];
+  Type variant[VariantField::regions + 2];
+  Type region[RegionField::bytes + 2];
   Type state_part[StatePartField::is_length + 2];
   Type quantization[QuantizationField::axis + 2];
   Type symbol[SymbolField::high + 2];
@@ -51,7 +52,8 @@ constexpr Schema types = {
     records(offsetof(Schema, guard)), records(offsetof(Schema, kernel)), many<Step>, many<Phase>,
     one<uint32_t>, one<uint32_t>, one<Size>, one<uint32_t>, one<uint32_t>, text, one<Size>,
     one<uint32_t>, records(offsetof(Schema, quantization)), many<uint32_t>, one<Size>,
-    records(offsetof(Schema, state_part))},
+    records(offsetof(Schema, state_part)), records(offsetof(Schema, region))},
+  /* region */ {text, one<uint64_t>, one<uint64_t>},
   /* state_part */ {text, one<uint64_t>, one<uint64_t>, many<uint8_t>, one<uint8_t>},
   /* quantization */ {many<float>, many<int32_t>, one<uint32_t>},
   /* symbol */ {text, one<int64_t>, one<int64_t>},

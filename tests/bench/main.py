@@ -7,6 +7,7 @@ import sys
 
 import costs
 import firmware
+import firmware_memory
 import firmware_ops
 import language
 import layers
@@ -33,6 +34,7 @@ SECTIONS = {
     "python": python_calls.python_calls,
     "kop": single_ops.op_language,
     "firmware": firmware.firmware,
+    "firmware_memory": firmware_memory.firmware_memory,
     "firmware_ops": firmware_ops.firmware_ops,
 }
 

@@ -78,6 +78,8 @@ int main(void) {
   MEASURE(!kpack_bind_output(context, 0, output, sizeof output, &error));
   MEASURE(!kpack_bind_arena(context, arena, sizeof arena, &error));
   MEASURE(kpack_bind_shared(context, KPACK_INPUT, 0, &place, &error) == KPACK_NOT_FOUND);
+  MEASURE(!kpack_region_name(&variant, 0) && !kpack_region_size(&variant, 0));
+  MEASURE(kpack_bind_regions(context, NULL, kpack_region_count(&variant), &error));
   MEASURE(!kpack_bind_state(context, NULL, kpack_state_size(&variant), &error));
   MEASURE(!kpack_reset_state(context, &error));
   MEASURE(kpack_state_length(context, &bytes, &error) == KPACK_NOT_FOUND);

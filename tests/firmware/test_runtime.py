@@ -133,6 +133,18 @@ def test_firmware_saves_cuts_and_resets_a_state(cores, static_core, tmp_path, ki
     assert list(map(int, report.split())) == [short, short, 1, 21, 321, bad_shape, 51, 621, 7]
 
 
+@pytest.mark.parametrize("kind", ["whole", "static"])
+def test_firmware_binds_an_arena_in_two_memories(cores, static_core, tmp_path, kind):
+    nodes = [node("CumSum", "x axis", "t"), node("CumSum", "t axis", "u"), node("Add", "u x")]
+    source = model(nodes, {"x": (np.int32, [4])}, constants={"axis": np.int32(0)})
+    flags = ["--target", "cortex-m4", "--share-io", "--region", "tcm=64", "--region", "sram=256"]
+    Pack(tmp_path, source, *flags, "--object", tmp_path / "pack.o")
+    core = static_core if kind == "static" else cores["gcc"]
+    report = run_firmware(tmp_path, "regions.c", core, "mps2-an386")
+    invalid, short, misaligned = 2, 10, 9
+    assert list(map(int, report.split())) == [invalid, short, misaligned, *[2, 6, 13, 24] * 2]
+
+
 @pytest.mark.parametrize("flag", ["--dim=n=1..4", "--dim=n=4 --external=Neg"])
 def test_static_core_refuses_what_it_cannot_run(static_core, tmp_path, flag):
     flags = ["--target", "cortex-m4", *flag.split(), "--object", tmp_path / "pack.o"]

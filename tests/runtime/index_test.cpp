@@ -48,7 +48,7 @@ schema::IndexT index_with_every_field() {
   fill(property.key, property.value);
   make(v.state_bytes);
   auto& part = add(v.state_parts);
-  fill(part.name, part.first);
+  fill(part.name, part.first, add(v.regions).name);
   auto& tbe = *kernel.tbe;
   fill(tbe.sha256, tbe.function, tbe.keys, tbe.functions, tbe.null_slots, tbe.tiling,
        tbe.parameters, tbe.file_name, tbe.metadata, tbe.scalars);
@@ -85,6 +85,7 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                  core::TbeField::scalars));
   CHECK(in_order({Quantization::VT_SCALES, Quantization::VT_ZERO_POINTS, Quantization::VT_AXIS},
                  core::QuantizationField::axis));
+  CHECK(in_order({Region::VT_NAME, Region::VT_OFFSET, Region::VT_BYTES}, core::RegionField::bytes));
   using P = StatePart;
   CHECK(in_order({P::VT_NAME, P::VT_OFFSET, P::VT_BYTES, P::VT_FIRST, P::VT_IS_LENGTH},
                  core::StatePartField::is_length));
@@ -123,8 +124,9 @@ TEST_CASE("the core numbers the fields of tables as the schema does") {
                   V::VT_QUANTIZATIONS,
                   V::VT_SHARED_TENSORS,
                   V::VT_STATE_BYTES,
-                  V::VT_STATE_PARTS},
-                 core::VariantField::state_parts));
+                  V::VT_STATE_PARTS,
+                  V::VT_REGIONS},
+                 core::VariantField::regions));
 }
 
 TEST_CASE("the core lays out structs as the schema does") {

@@ -60,11 +60,12 @@ def test_pack_with_scales_runs_and_copies_what_it_would_share(run_pack, tmp_path
     assert_close([np.float32(printed[1:9])], [-x])
 
 
-def test_pack_that_runs_by_rows_needs_nothing_new(run_pack, tmp_path):
+@pytest.mark.parametrize("flags", ["--max-arena=2048", "--region=tcm=1024 --region=sram=2048"])
+def test_pack_that_runs_by_rows_needs_nothing_new(run_pack, tmp_path, flags):
     x = np.float32(np.arange(8).reshape(8, 1) / 4)
     constants = {"up": sample(1, 256), "down": sample(256, 1)}
     nodes = [node("MatMul", "x up", "t"), node("Relu", "t", "r"), node("MatMul", "r down")]
-    pack = Pack(tmp_path, model(nodes, {"x": x}, constants=constants), "--max-arena", 2048)
+    pack = Pack(tmp_path, model(nodes, {"x": x}, constants=constants), *flags.split())
     printed = subprocess.check_output([run_pack, pack.path], text=True).split()[1:]
     expected = np.maximum(x @ constants["up"], 0) @ constants["down"]
     assert_close([np.float32(printed)], [expected.ravel()])

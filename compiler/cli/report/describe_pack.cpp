@@ -91,6 +91,7 @@ class VariantDescriber {
             {"code_bytes", index.segments.at(variant_.code_segment).size()},
             {"constant_bytes", index.segments.at(variant_.constants_segment).size()},
             {"state", state()},
+            {"regions", regions()},
             {"kernels", kernels},
             {"streams", streams()},
             {"arena_blocks", arena_blocks()}};
@@ -108,6 +109,14 @@ class VariantDescriber {
     for (const auto& part : variant_.state_parts)
       list.push_back(
           {{"name", part->name}, {"bytes", part->bytes}, {"is_length", part->is_length}});
+    return list;
+  }
+
+  Json regions() const {
+    Json list = Json::array();
+    for (const auto& region : variant_.regions)
+      list.push_back(
+          {{"name", region->name}, {"offset", region->offset}, {"bytes", region->bytes}});
     return list;
   }
 

@@ -4,6 +4,7 @@
 #include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 namespace kpack::cli {
@@ -49,6 +50,17 @@ Macros memory_of(const Json& entries) {
     }
     if (key != "host_arena_bytes" || most != 0) macros.emplace_back(key, most);
   }
+  std::map<std::string, Json> regions;
+  for (const Json& entry : entries) {
+    for (const Json& variant : entry["variants"]) {
+      for (const Json& region : variant["regions"]) {
+        Json& most =
+            regions["region_" + identifier_of(region["name"].get<std::string>()) + "_bytes"];
+        most = std::max(most, region["bytes"]);
+      }
+    }
+  }
+  macros.insert(macros.end(), regions.begin(), regions.end());
   return macros;
 }
 

@@ -15,6 +15,9 @@ constexpr double exposed_load_cycles = 0.08;
 constexpr double exposed_miss_cycles = 0.15;
 /// Instructions that it takes to start copying a panel.
 constexpr double staging_overhead = 16;
+/// Instructions for a memcpy task, and for each byte if the C library is one of the small ones.
+constexpr double copy_task_overhead = 300;
+constexpr double copy_cycles_per_byte = 6;
 /// A panel shares the flash's cache with its biases and scales.
 constexpr double cached_panel_share = 0.6;
 /// For this many tiles a copy costs at most a few percent, and spares a chip that has no cache.
@@ -89,6 +92,12 @@ bool pays_to_stage(double panel_bytes, double tiles, const Target& target) {
   if (panel_bytes <= cached_panel_share * flash.data_cache_bytes) return tiles >= ample_panel_uses;
   const double copy = staging_overhead + 2 * panel_bytes / std::max(target.vector_bytes, 4);
   return (tiles - 1) * panel_bytes / flash.line_bytes * flash.wait_cycles > 2 * copy;
+}
+
+bool pays_to_copy(double bytes, double missed_bytes, const Target& target) {
+  const Flash& flash = target.flash;
+  return flash.line_bytes > 0 && (missed_bytes - bytes) / flash.line_bytes * flash.wait_cycles >
+                                     copy_task_overhead + copy_cycles_per_byte * bytes;
 }
 
 Dim blocks_for(const Dim& cycles, const Dim& units) {

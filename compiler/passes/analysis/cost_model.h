@@ -33,9 +33,11 @@ inline double widening_cycles(int64_t instructions, const Target& target) {
 /// A longer trip spreads the loop's own cost, until the tile's code no longer stays in the cache.
 int64_t dot_steps_per_trip(int64_t steps, int64_t dots, const Target& target);
 
-/// Whether a microcontroller gains by copying a panel from flash to RAM, for the tiles that read
-/// it.
+/// Whether a microcontroller gains by copying a panel from flash to RAM for its tiles.
 bool pays_to_stage(double panel_bytes, double tiles, const Target& target);
+
+/// The same for a whole tensor and a task of its own, if a kernel would miss so many bytes of it.
+bool pays_to_copy(double bytes, double missed_bytes, const Target& target);
 
 /// Of a tensor that one kernel writes and the next reads.
 inline double spill_cycles(double bytes, const Target& target) {

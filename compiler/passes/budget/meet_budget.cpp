@@ -4,12 +4,14 @@
 #include "compiler/passes/budget/meet_budget.h"
 
 #include <list>
+#include <ranges>
 #include <set>
 
 #include "compiler/passes/budget/choose_groups.h"
 #include "compiler/passes/budget/lift_buffer.h"
 #include "compiler/passes/budget/reorder_steps.h"
 #include "compiler/passes/budget/roll_group.h"
+#include "compiler/passes/plan/assign_regions.h"
 #include "compiler/passes/plan/assign_streams.h"
 #include "compiler/passes/plan/overwrite_operands.h"
 #include "compiler/passes/plan/plan_arena.h"
@@ -133,16 +135,8 @@ Rung choose_rung(const std::list<Ladder>& ladders, int64_t bytes, int64_t spare)
   return std::ranges::min(rungs, {}, &Rung::arena_bytes);
 }
 
-}  // namespace
-
-int64_t Budget::spent_by(Plan plan) const {
-  return arena_bytes_of(assign_streams(overwrite_operands(without_code(std::move(plan))), streams));
-}
-
-Plan meet_budget(Plan plan, const Budget& budget, const Schedules& schedules,
-                 const Target& target) {
-  plan.counts_bytes = true;
-  if (plan.epoch_count > 1 || target.accelerator) return plan;
+Plan within_bytes(const Plan& plan, const Budget& budget, const Schedules& schedules,
+                  const Target& target) {
   const int64_t at_first = budget.spent_by(plan);
   if (at_first <= budget.bytes || at_first == Interval::infinity) return plan;
 
@@ -152,6 +146,36 @@ Plan meet_budget(Plan plan, const Budget& budget, const Schedules& schedules,
     ladders.emplace_back(steps.in_order(order), schedules, budget);
   const Rung rung = choose_rung(ladders, budget.bytes, plan.shared.empty() ? 0 : context_room);
   return rung.arena_bytes < at_first ? rung.ladder->plan_for(rung, &target) : plan;
+}
+
+}  // namespace
+
+int64_t Budget::spent_by(Plan plan) const {
+  return arena_bytes_of(assign_streams(overwrite_operands(without_code(std::move(plan))), streams));
+}
+
+bool Budget::is_met_by(const Plan& plan) const {
+  if (regions.empty()) return spent_by(plan) <= bytes;
+  const Plan split = assign_regions(assign_streams(overwrite_operands(plan), streams), regions);
+  return std::ranges::all_of(std::views::iota(size_t{0}, regions.size()),
+                             [&](size_t region) { return has_room(split, region); });
+}
+
+Plan meet_budget(Plan plan, const Budget& budget, const Schedules& schedules,
+                 const Target& target) {
+  plan.counts_bytes = true;
+  if (plan.epoch_count > 1 || target.accelerator) return plan;
+  if (budget.regions.empty()) return within_bytes(plan, budget, schedules, target);
+  // No tensor straddles two regions, so a plan may have to stay well below their sum.
+  const int64_t largest = std::ranges::max(budget.regions, {}, &Region::bytes).bytes;
+  const std::set<int64_t, std::greater<>> aims = {budget.bytes, (budget.bytes + largest) / 2,
+                                                  largest, 0};
+  Plan smaller;
+  for (const int64_t aim : aims) {
+    smaller = within_bytes(plan, {aim, budget.streams}, schedules, target);
+    if (budget.is_met_by(smaller)) break;
+  }
+  return smaller;
 }
 
 }  // namespace kpack

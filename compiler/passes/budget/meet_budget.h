@@ -6,11 +6,13 @@
 namespace kpack {
 
 struct Budget {
-  int64_t bytes;   ///< For the arena.
-  size_t streams;  ///< That the plan will be spread over.
+  int64_t bytes;                     ///< For the arena.
+  size_t streams;                    ///< That the plan will be spread over.
+  std::vector<Region> regions = {};  ///< If the bytes are not all in one memory.
 
   /// The arena that a plan will need, once the later passes have been over it.
   int64_t spent_by(Plan plan) const;
+  bool is_met_by(const Plan& plan) const;
 };
 
 /// Spends as little time as it can to bring the arena within the budget. It reorders tasks, drops

@@ -215,6 +215,8 @@ void insert_loop(Plan& plan, size_t at, size_t position, std::vector<Task> tasks
   rest.next = std::exchange(before.next, at + 1);
   start.assignments = {{trip, trips}};
   body.assignments = {{trip, trip - 1}};
+  rest.likely_runs = before.likely_runs;
+  body.likely_runs = before.likely_runs * static_cast<double>(trips);
   body.tasks = std::move(tasks);
   body.condition = trip;
   start.next = body.next = at + 2;

@@ -1,8 +1,8 @@
 // A product's weights are `(code - zero) * scale`, and it takes the cheapest of three forms:
 //
-//   with one scale for the whole sum:   scale * sum(k: x[k] * (code[k] - zero))
-//   if x is `byte * step` in blocks:    sum(b: step[b] * scale[b] * sum(j: byte[b, j] * code[b,
-//   j])) otherwise:                          sum(k: x[k] * (code[k] - zero) * scale[k / block])
+//   with one scale in all:    scale * sum(k: x[k] * (code[k] - zero))
+//   if x is `byte * step`:    sum(b: step[b] * scale[b] * sum(j: byte[b, j] * code[b, j]))
+//   otherwise:                sum(k: x[k] * (code[k] - zero) * scale[k / block])
 //
 // The inner sum of the second is in integers, which `use_dots` takes several at a time.
 #include "compiler/passes/graph/keep_weights_narrow.h"

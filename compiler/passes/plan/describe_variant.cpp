@@ -49,6 +49,7 @@ class VariantWriter {
     variant_.arena_bytes =
         std::make_unique<schema::Size>(DimProgram::size_of(arena_.bytes, arena_.bytes));
     variant_.arena_alignment = arena_alignment;
+    write_regions();
     variant_.stream_count = to_u32(plan_.stream_count);
     variant_.event_count = to_u32(plan_.event_count);
     for (size_t i = 0; i < plan_.input_count + plan_.output_count; ++i) record_of(i);
@@ -95,7 +96,7 @@ class VariantWriter {
       if (flags.find(flag) == std::string::npos) flags += flag;
     }
     throw Error("values decide the size of a tensor, and {} needs a bound on it\n  give one with{}",
-                has_fixed_memory ? target.name : "--max-arena", flags);
+                has_fixed_memory ? target.name : budget_flag(), flags);
   }
 
   /// The capacities that a run decides become variables. A run starts with the arena of the first
@@ -126,24 +127,41 @@ class VariantWriter {
     program_.grow();
   }
 
+  const char* budget_flag() const { return plan_.regions.empty() ? "--max-arena" : "--region"; }
+
   void check_arena(int64_t limit) const {
-    if (arena_.bytes.range.high <= limit) return;
     for (const Var& symbol : symbols_of(entry_.graph)) {
       if (symbol->has_high() || arena_.bytes.range.high != Interval::infinity) continue;
       throw Error(
-          "--max-arena needs a bound on the dim \"{0}\"\n  fix it with --dim {0}=128, or bound it "
+          "{1} needs a bound on the dim \"{0}\"\n  fix it with --dim {0}=128, or bound it "
           "with --dim {0}=1..512",
-          symbol->name);
+          symbol->name, budget_flag());
     }
+    if (plan_.regions.empty()) check_part(0, "the arena", limit);
+    for (size_t i = 0; const Region& region : plan_.regions)
+      check_part(i++, fmt::format("the region \"{}\"", region.name), region.bytes);
+  }
+
+  void check_part(size_t region, const std::string& name, int64_t limit) const {
+    const int64_t least = arena_.borders[region + 1] - arena_.borders[region];
+    if (least <= limit) return;
     std::string peak;
-    for (const size_t i : arena_.peak) {
+    for (const size_t i : arena_.peaks[region]) {
       const Buffer& buffer = plan_.buffers[i];
       peak += fmt::format("\n  {} bytes from {}", buffer.bytes().range().high, buffer.origin.text);
     }
-    const int64_t least = arena_.bytes.range.high;
-    throw OverBudget(least, fmt::format("the arena needs at least {} bytes, but --max-arena is {}; "
-                                        "at its peak it holds{}",
-                                        least, limit, peak));
+    throw OverBudget(
+        least, fmt::format("{} needs at least {} bytes, but {} is {}; at its peak it holds{}", name,
+                           least, budget_flag(), limit, peak));
+  }
+
+  void write_regions() {
+    for (size_t i = 0; i < plan_.regions.size(); ++i) {
+      auto& record = *variant_.regions.emplace_back(std::make_unique<schema::RegionT>());
+      record.name = plan_.regions[i].name;
+      record.offset = arena_.borders[i];
+      record.bytes = arena_.borders[i + 1] - arena_.borders[i];
+    }
   }
 
   /// Indices are as wide as pointers. A size that only a run decides cannot pass this either, since

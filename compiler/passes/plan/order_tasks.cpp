@@ -292,6 +292,8 @@ class TaskOrderer {
       if (!varying.varies(i)) out_.copy(inputs[i], outputs[i]);
     }
     out_.phase().next = test;
+    for (Phase& phase : std::span(out_.plan.phases).subspan(test))
+      phase.likely_runs *= likely(loop.trips);
     const size_t after = out_.start_phase();
     join_epochs(epoch_count);
     out_.plan.phases[test].otherwise = after;

@@ -8,7 +8,7 @@ namespace kpack {
 
 struct Buffer {
   schema::Space space = schema::Space::arena;
-  size_t index = 0;  ///< Which input or output.
+  size_t index = 0;  ///< Which input or output, or which region of the arena.
   DType dtype = DType::none;
   Shape shape;
   Origin origin;
@@ -51,6 +51,7 @@ struct Phase {
   size_t otherwise = 0;
   /// If it starts the body of a loop that only its count ends: the counter, and that count.
   std::optional<std::pair<Var, Dim>> trips;
+  double likely_runs = 1;  ///< In one run of the entry, as far as the compiler knows.
   /// A new epoch starts wherever a growing dim has taken a value. Its buffers are then placed, and
   /// the outputs that are listed get their sizes.
   std::optional<size_t> epoch;
@@ -65,6 +66,12 @@ struct Overlap {
   int64_t distance;
 };
 
+/// One of the memories that the user has for the arena.
+struct Region {
+  std::string name;
+  int64_t bytes = 0;
+};
+
 struct Plan {
   std::vector<Buffer> buffers;  ///< The inputs, then the outputs, then the rest.
   size_t input_count = 0;
@@ -72,7 +79,8 @@ struct Plan {
   /// Empty, or for each input and output, the buffer in the arena that stands for it.
   std::vector<size_t> shared;
   std::vector<Overlap> overlaps;
-  std::vector<Guard> guards;  ///< Those that input shapes decide.
+  std::vector<Region> regions;  ///< Fastest first. Empty if the arena is one memory.
+  std::vector<Guard> guards;    ///< Those that input shapes decide.
   std::vector<Phase> phases;
   size_t epoch_count = 1;
   std::vector<Var> growing_dims;

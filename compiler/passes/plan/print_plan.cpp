@@ -29,8 +29,11 @@ std::string describe(const Plan& plan, const Task& task) {
 std::string to_string(const Plan& plan) {
   std::string text;
   for (size_t i = 0; const Buffer& buffer : plan.buffers) {
+    std::string place = schema::EnumNameSpace(buffer.space);
+    if (buffer.space == schema::Space::arena && !plan.regions.empty())
+      place += " in " + plan.regions[plan.buffers[plan.whole_of(i)].index].name;
     text += fmt::format("  b{}: {}{}, {}\n", i++, name_of(buffer.dtype), to_string(buffer.shape),
-                        schema::EnumNameSpace(buffer.space));
+                        place);
   }
   for (size_t i = 0; const Phase& phase : plan.phases) {
     text += fmt::format("  phase {}\n", i++);

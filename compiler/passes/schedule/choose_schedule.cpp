@@ -149,9 +149,9 @@ class TileChooser {
       const double panel_bytes = operands_.vectors[0]->trips() * v * target_.vector_bytes;
       // Each lane of such a dot has a load and an instruction of its own.
       const bool is_split = work_.dot.defined() && target_.dot.has_scalar_sums;
-      return v > 0
-                 ? step_cycles(r, is_split ? v * lanes_ : v, panel_bytes, target_) + widening_cycles(v * widening_, target_)
-                 : 0;
+      return v > 0 ? step_cycles(r, is_split ? v * lanes_ : v, panel_bytes, target_) +
+                         widening_cycles(v * widening_, target_)
+                   : 0;
     };
     const int64_t panels = vectors_available() / vectors;
     int64_t left = vectors_available() % vectors;

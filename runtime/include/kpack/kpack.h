@@ -286,6 +286,30 @@ kpack_status kpack_run(kpack_context* context, const kpack_executor* executor, k
 kpack_status kpack_resume(kpack_context* context, const kpack_executor* executor,
                           kpack_error* error);
 
+/* ---- Regions ---- */
+
+/* The arena of an entry compiled with --region can be split between several memories. They are
+ * numbered in the order of the flags. */
+typedef struct kpack_region {
+  void* data; /* Aligned to variant->arena_alignment. */
+  size_t size;
+  size_t start; /* Private. */
+} kpack_region;
+
+/* 0 if the entry was compiled without --region. */
+uint32_t kpack_region_count(const kpack_variant* variant);
+
+/* NULL if there is no such region. */
+const char* kpack_region_name(const kpack_variant* variant, uint32_t index);
+
+/* In bytes, for any input shapes; 0 if the region holds nothing or does not exist. */
+size_t kpack_region_size(const kpack_variant* variant, uint32_t index);
+
+/* Stands for kpack_bind_arena. The context keeps the list, which must then stay as it is.
+ * Fails with INVALID_ARGUMENT unless `count` is the variant's, MISALIGNED or BUFFER_TOO_SMALL. */
+kpack_status kpack_bind_regions(kpack_context* context, kpack_region* regions, uint32_t count,
+                                kpack_error* error);
+
 /* ---- State ---- */
 
 /* An entry compiled with --state keeps values from run to run, in memory of the caller's. Its

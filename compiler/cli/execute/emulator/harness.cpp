@@ -154,6 +154,7 @@ class Run {
     output_count_ = variant.output_count;
     outputs_ = static_cast<Block*>(take(uint64_t{output_count_} * sizeof(Block)));
     for (uint32_t i = 0; i < output_count_; ++i) outputs_[i] = {};
+    provide_regions(variant);
     provide_memory();
     const char* rest = provide_inputs(base + job.data_offset, variant.input_count);
     const Block state = provide_state(rest, kpack_state_size(&variant));
@@ -181,12 +182,28 @@ class Run {
   static constexpr size_t guard_bytes = 64;
   static constexpr char paint = 0x5a;
 
-  /// Binds outputs and an arena of just the sizes that are needed so far.
-  void provide_memory() {
+  /// Each has guards of its own.
+  void provide_regions(const kpack_variant& variant) {
+    const uint32_t count = kpack_region_count(&variant);
+    if (count == 0) return;
+    regions_ = static_cast<kpack_region*>(take(uint64_t{count} * sizeof(kpack_region)));
+    for (uint32_t i = 0; i < count; ++i) {
+      const size_t bytes = kpack_region_size(&variant, i);
+      regions_[i] = {take(bytes), bytes, 0};
+    }
+    check(kpack_bind_regions(context_, regions_, count, &error_));
+  }
+
+  void provide_arena() {
     int64_t arena_bytes = 0;
     check(kpack_arena_size(context_, KPACK_BOUND, &arena_bytes, &error_));
     enlarge(arena_, arena_bytes);
     check(kpack_bind_arena(context_, arena_.data, arena_.size, &error_));
+  }
+
+  /// Binds outputs and an arena of just the sizes that are needed so far.
+  void provide_memory() {
+    if (regions_ == nullptr) provide_arena();
     for (uint32_t i = 0; i < output_count_; ++i) {
       if (job.shares_io) {
         check(kpack_bind_shared(context_, KPACK_OUTPUT, i, &outputs_[i].data, &error_));
@@ -324,6 +341,7 @@ class Run {
   uint32_t output_count_ = 0;
   Block* outputs_ = nullptr;
   Block arena_ = {};
+  kpack_region* regions_ = nullptr;
   kpack_error error_;
   kpack_tensor_info info_;
 };
