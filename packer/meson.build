@@ -51,5 +51,6 @@ packer = static_library(
   'support/json_reader.cpp',
   'support/threads.cpp',
   dependencies: packer_deps,
+  override_options: ['unity=on', 'unity_size=10'],
 )
 packer_dep = declare_dependency(link_with: packer, dependencies: packer_deps)

@@ -15,7 +15,7 @@ COMPILER = [
 ]
 # A folder may include those after it in one of these lists. Precompiled headers only gather others.
 ORDERS = [
-    ["compiler/pch", "python", *COMPILER, "packer", "packer/support", "schema"],
+    ["python", *COMPILER, "packer", "packer/support", "schema"],
     ["python", "compiler/cli", "runtime", "schema"],
 ]
 # What makes the IR and what transforms it know nothing of each other.

@@ -18,7 +18,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Json = nlohmann::ordered_json;
 
-struct Arguments : RunOptions {
+struct BenchFlags : RunOptions {
   double seconds = 0.5;
   bool profile = false;
   bool json = false;
@@ -127,7 +127,7 @@ Work work_of(const kpack_context* context, const Row& row, const Tally& tally) {
 }
 
 /// A row is held against whichever limit it comes nearer: arithmetic, or copying its tensors.
-Json profile(runtime::Session& session, const Arguments& arguments, double peak) {
+Json profile(runtime::Session& session, const BenchFlags& arguments, double peak) {
   std::map<Row, std::vector<double>> samples;
   std::map<Row, Tally> tallies;
   const auto rewind = rewinder_of(session);
@@ -181,7 +181,7 @@ void print(const Json& report) {
   }
 }
 
-Json measure(const Arguments& arguments) {
+Json measure(const BenchFlags& arguments) {
   if (arguments.emulates) return measure_emulated(arguments, arguments.profile);
   Runner runner(arguments);
   runtime::Session& session = runner.session();
@@ -237,7 +237,7 @@ DimValues parse_dims(const std::vector<std::string>& settings) {
 }  // namespace
 
 void add_bench(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BenchFlags>();
   CLI::App& command =
       *program.add_subcommand("bench", "Time one entry; inputs left out are made up");
   add_run_options(command, *arguments);

@@ -17,7 +17,7 @@ namespace kpack::cli {
 namespace {
 
 /// The flags that a Request does not hold as they are written.
-struct Arguments {
+struct CompileFlags {
   Request request;
   std::vector<std::string> dims;
   std::vector<std::string> shapes;
@@ -85,7 +85,7 @@ Caller terminal() {
           isatty(STDERR_FILENO) != 0 ? show_progress : [](size_t, size_t) {}};
 }
 
-Request request_of(const Arguments& arguments, const Caller& caller) {
+Request request_of(const CompileFlags& arguments, const Caller& caller) {
   Request request = arguments.request;
   // The flag needs no value, so what follows it may be a model.
   for (std::string& setting : request.state) {
@@ -121,7 +121,7 @@ Request request_of(const Arguments& arguments, const Caller& caller) {
   return request;
 }
 
-void run(const Arguments& arguments, const Caller& caller) try {
+void run(const CompileFlags& arguments, const Caller& caller) try {
   const Outputs& outputs = arguments.outputs;
   outputs.check_usage();
   const Request request = request_of(arguments, caller);
@@ -151,7 +151,7 @@ void keep_signal_handlers() {
   }
 }
 
-void add_options(CLI::App& command, Arguments& arguments) {
+void add_options(CLI::App& command, CompileFlags& arguments) {
   Request& request = arguments.request;
   const auto repeatable = [&](const std::string& name, auto& values, const std::string& form,
                               const std::string& help) {
@@ -208,7 +208,7 @@ void add_options(CLI::App& command, Arguments& arguments) {
 }  // namespace
 
 void add_compile(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CompileFlags>();
   CLI::App& command = *program.add_subcommand("compile", "Compile op definitions into a pack");
   add_options(command, *arguments);
   command.callback([arguments] { run(*arguments, terminal()); });
@@ -217,7 +217,7 @@ void add_compile(CLI::App& program) {
 void run_compile(const std::vector<std::string>& words, const Caller& caller) try {
   static std::once_flag is_first;
   std::call_once(is_first, keep_signal_handlers);
-  Arguments arguments;
+  CompileFlags arguments;
   CLI::App command;
   add_options(command, arguments);
   command.parse(std::vector(words.rbegin(), words.rend()));

@@ -5,7 +5,7 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments {
+struct ExtractFlags {
   std::string pack;
   std::string entry;
   std::filesystem::path folder = ".";
@@ -36,7 +36,7 @@ std::map<std::string, Bytes> find_files(const schema::IndexT& index, Bytes pack,
   return files;
 }
 
-void run(const Arguments& arguments) {
+void run(const ExtractFlags& arguments) {
   const runtime::Pack pack(arguments.pack);
   const Bytes bytes = contents_of(pack);
   const schema::IndexT index = read_index(bytes);
@@ -50,7 +50,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_extract(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ExtractFlags>();
   CLI::App& command = *program.add_subcommand(
       "extract", "Write a pack's TBE binaries and their metadata, unchanged");
   command.add_option("pack", arguments->pack, "The pack")->required();

@@ -9,7 +9,7 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments {
+struct InspectFlags {
   std::string pack;
   std::string page;
   bool tasks = false;
@@ -79,7 +79,7 @@ void print_pack(const Json& pack, bool tasks) {
   }
 }
 
-void run(const Arguments& arguments) {
+void run(const InspectFlags& arguments) {
   const Json pack =
       about(arguments.pack, [&] { return describe_pack(runtime::Pack(arguments.pack)); });
   if (!arguments.page.empty()) {
@@ -98,7 +98,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_inspect(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InspectFlags>();
   CLI::App& command =
       *program.add_subcommand("inspect", "Show a pack's entries, kernels and size lists");
   command.add_option("pack", arguments->pack, "The pack")->required();

@@ -7,12 +7,12 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments {
+struct LinkFlags {
   std::vector<std::string> packs;
   std::string output;
 };
 
-void run(const Arguments& arguments) {
+void run(const LinkFlags& arguments) {
   std::deque<runtime::Pack> open;
   std::vector<NamedPack> packs;
   std::map<std::string, std::string> sources;  // By entry.
@@ -33,7 +33,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_link(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<LinkFlags>();
   CLI::App& command = *program.add_subcommand("link", "Merge packs into one, which is not signed");
   command.add_option("packs", arguments->packs, "The packs")->required();
   command.add_option("-o,--output", arguments->output, "The file to write")->required();

@@ -11,7 +11,7 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments : RunOptions {
+struct RunFlags : RunOptions {
   std::string folder;
   std::string format = "npy";
 };
@@ -31,7 +31,7 @@ void print(const std::string& name, const Array& array) {
   fmt::print("{}\n", array.size() > shown ? " ..." : "");
 }
 
-void run(const Arguments& arguments) {
+void run(const RunFlags& arguments) {
   runtime::Buffer state;
   const auto outputs = about(arguments.pack, [&] {
     if (arguments.emulates) {
@@ -63,7 +63,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_run(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunFlags>();
   CLI::App& command = *program.add_subcommand("run", "Verify a pack, and run one entry");
   add_run_options(command, *arguments);
   command.add_option("--output-dir", arguments->folder,

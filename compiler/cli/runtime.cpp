@@ -6,12 +6,12 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments {
+struct RuntimeFlags {
   std::filesystem::path folder;
   bool has_static_shapes = false;
 };
 
-void run(const Arguments& arguments) {
+void run(const RuntimeFlags& arguments) {
   constexpr std::string_view static_default = "#define KPACK_STATIC_SHAPES 0";
   for (const RuntimeSource& source : runtime_sources()) {
     const std::filesystem::path path = arguments.folder / source.path;
@@ -30,7 +30,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_runtime(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RuntimeFlags>();
   CLI::App& command = *program.add_subcommand(
       "runtime", "Write the runtime core's sources, to add to any firmware build");
   command.add_option("-o,--output-dir", arguments->folder, "The folder to write them to")

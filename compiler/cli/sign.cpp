@@ -5,13 +5,13 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments {
+struct SignFlags {
   std::string pack;
   std::string key;
   std::string output;
 };
 
-void run(const Arguments& arguments) {
+void run(const SignFlags& arguments) {
   const PrivateKey key = read_private_key(arguments.key);
   const std::string& output = arguments.output.empty() ? arguments.pack : arguments.output;
   if (std::error_code absent; std::filesystem::equivalent(output, arguments.key, absent))
@@ -23,7 +23,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_sign(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<SignFlags>();
   CLI::App& command = *program.add_subcommand("sign", "Sign a pack with an Ed25519 key");
   command.add_option("pack", arguments->pack, "The pack")->required();
   command.add_option("--key", arguments->key, "The private key")->type_name("PRIVATE")->required();

@@ -6,12 +6,12 @@
 namespace kpack::cli {
 namespace {
 
-struct Arguments {
+struct VerifyFlags {
   std::string pack;
   std::optional<std::string> key;
 };
 
-void run(const Arguments& arguments) {
+void run(const VerifyFlags& arguments) {
   const runtime::Pack pack =
       about(arguments.pack, [&] { return open_verified(arguments.pack, arguments.key); });
   const auto& header = *reinterpret_cast<const schema::FileHeader*>(contents_of(pack).data());
@@ -24,7 +24,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_verify(CLI::App& program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<VerifyFlags>();
   CLI::App& command = *program.add_subcommand(
       "verify", "Check every byte of a pack and, given a key, its signature");
   command.add_option("pack", arguments->pack, "The pack")->required();

@@ -1,4 +1,4 @@
-compiler_sources += files(
+sources = [
   'ai_core/ai_core_backend.cpp',
   'ai_core/cube_kernel.cpp',
   'ai_core/mlir_function.cpp',
@@ -28,4 +28,4 @@ compiler_sources += files(
   'cpu/spare_registers.cpp',
   'cpu/word_dots.cpp',
   'cpu/x86_instructions.cpp',
-)
+]

@@ -1,8 +1,8 @@
-compiler_sources += files(
+sources = [
   'driver.cpp',
   'find_state.cpp',
   'find_targets.cpp',
   'keep_tensors.cpp',
   'stored_shapes.cpp',
   'write_pack.cpp',
-)
+]

@@ -1,4 +1,4 @@
-compiler_sources += files(
+sources = [
   'ascend_names.cpp',
   'binding.cpp',
   'kop_parser.cpp',
@@ -15,4 +15,4 @@ compiler_sources += files(
   'tflite_sparse.cpp',
   'tflite_state.cpp',
   'zip_archive.cpp',
-)
+]

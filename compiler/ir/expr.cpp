@@ -26,7 +26,7 @@ Expr make(Op op, DType type, const Dim& dim) {
   return finish(std::move(node));
 }
 
-Expr truth(bool value) { return {DType::boolean, {value ? 1 : 0}}; }
+Expr truth_literal(bool value) { return {DType::boolean, {value ? 1 : 0}}; }
 
 void unify(Expr& a, Expr& b) {
   if (a.dtype() == DType::none) a = cast(b.dtype(), a);
@@ -316,12 +316,14 @@ Expr dot(const Expr& inputs, const Expr& weights, int64_t depth) {
 }
 
 Expr holds(const Dim& at_least_zero) {
-  if (proves(at_least_zero)) return truth(true);
-  if (at_least_zero.is_constant() || proves(-at_least_zero - 1)) return truth(false);
+  if (proves(at_least_zero)) return truth_literal(true);
+  if (at_least_zero.is_constant() || proves(-at_least_zero - 1)) return truth_literal(false);
   return make(Op::holds, DType::boolean, at_least_zero);
 }
 
-Expr operator!(const Expr& x) { return x.is(Op::holds) ? holds(-x->dims[0] - 1) : x ^ truth(true); }
+Expr operator!(const Expr& x) {
+  return x.is(Op::holds) ? holds(-x->dims[0] - 1) : x ^ truth_literal(true);
+}
 
 Expr identity_of(Op combiner, DType type) {
   if (combiner == Op::minimum) return {type, highest_of(type)};

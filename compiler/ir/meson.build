@@ -1,4 +1,4 @@
-compiler_sources += files(
+sources = [
   'array.cpp',
   'bounds.cpp',
   'columns.cpp',
@@ -19,4 +19,4 @@ compiler_sources += files(
   'stmt.cpp',
   'tensor.cpp',
   'verify.cpp',
-)
+]

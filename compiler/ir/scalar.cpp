@@ -10,7 +10,7 @@
 namespace kpack {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double real_infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 constexpr int double_fraction_bits = 52;
@@ -54,7 +54,7 @@ double decode_half(HalfFormat format, uint16_t bits) {
   const int exponent = (bits & 0x7fff) >> format.fraction_bits;
   double value = (exponent == 0 ? fraction : one + fraction) *
                  power_of_two(std::max(exponent, 1) - format.bias - format.fraction_bits);
-  if (exponent == 2 * format.bias + 1) value = fraction == 0 ? infinity : not_a_number;
+  if (exponent == 2 * format.bias + 1) value = fraction == 0 ? real_infinity : not_a_number;
   return std::copysign(value, static_cast<int16_t>(bits));
 }
 
@@ -179,12 +179,12 @@ double to_double(DType type, Scalar value) {
 }
 
 Scalar lowest_of(DType type) {
-  if (is_float(type)) return {.real = -infinity};
+  if (is_float(type)) return {.real = -real_infinity};
   return is_signed(type) ? wrapped(type, uint64_t{1} << (bits_of(type) - 1)) : Scalar{0};
 }
 
 Scalar highest_of(DType type) {
-  if (is_float(type)) return {.real = infinity};
+  if (is_float(type)) return {.real = real_infinity};
   return wrapped(type, ~static_cast<uint64_t>(lowest_of(type).integer));
 }
 

@@ -1,4 +1,4 @@
-compiler_sources += files(
+sources = [
   'branch_inputs.cpp',
   'cases.cpp',
   'dim_ranges.cpp',
@@ -13,4 +13,4 @@ compiler_sources += files(
   'state_dims.cpp',
   'support.cpp',
   'update_in_place.cpp',
-)
+]

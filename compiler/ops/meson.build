@@ -1,4 +1,4 @@
-compiler_sources += files(
+sources = [
   'activations.cpp',
   'attention.cpp',
   'branches.cpp',
@@ -67,4 +67,4 @@ compiler_sources += files(
   'tflite/spatial.cpp',
   'tflite/tflite.cpp',
   'window.cpp',
-)
+]

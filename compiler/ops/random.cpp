@@ -9,9 +9,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType word = DType::uint32;
-constexpr DType real = DType::float32;
-
 using Words = std::array<Expr, 2>;
 
 Words threefry(const Words& key, const Words& counter) {
@@ -35,7 +32,7 @@ Words threefry(const Words& key, const Words& counter) {
 
 Words words_of(const Dim& number) {
   const Expr wide = cast(DType::uint64, Expr(number));
-  return {cast(word, wide), cast(word, wide >> 32)};
+  return {cast(DType::uint32, wide), cast(DType::uint32, wide >> 32)};
 }
 
 /// Ops that have the same `seed` attribute give the same numbers.
@@ -44,14 +41,17 @@ Tensor key_for(const Call& op) {
   const bool has_seed = op.has("seed");
   const uint32_t stream =
       has_seed ? std::bit_cast<uint32_t>(static_cast<float>(op.real("seed"))) : draw.number;
-  Words key = threefry({cast(word, Expr(-1 - Dim(draw.seed))), literal(word, 0)},
-                       {literal(word, stream), literal(word, has_seed ? 1 : 0)});
+  Words key = threefry({cast(DType::uint32, Expr(-1 - Dim(draw.seed))), literal(DType::uint32, 0)},
+                       {literal(DType::uint32, stream), literal(DType::uint32, has_seed ? 1 : 0)});
   for (const Var& trip : draw.counters) key = threefry(key, words_of(trip));
-  return compute(word, {2}, [&](const Index& i) { return select(i[0] < Dim(1), key[0], key[1]); });
+  return compute(DType::uint32, {2},
+                 [&](const Index& i) { return select(i[0] < Dim(1), key[0], key[1]); });
 }
 
 /// From 0 up to, but without, 1.
-Expr fraction_of(const Expr& bits) { return cast(real, cast(DType::int32, bits >> 8)) * 0x1p-24; }
+Expr fraction_of(const Expr& bits) {
+  return cast(DType::float32, cast(DType::int32, bits >> 8)) * 0x1p-24;
+}
 
 /// `element` gets two independent fractions for each index.
 Tensor draw(const Call& op, DType dtype, const Shape& shape,
@@ -94,17 +94,18 @@ Tensor normal(const Call& op, DType dtype, const Shape& shape) {
 Tensor multinomial(const Call& op) {
   const Tensor& logits = op.ranked(0, 2);
   const Shape shape = {logits.dim(0), op.integer("sample_size", 1), logits.dim(1)};
-  const Tensor noisy = draw(op, real, shape, [&](const Index& i, const Expr& u, const Expr&) {
-    return cast(real, logits(i[0], i[2])) - log(-log(max(u, 0x1p-25)));
-  });
+  const Tensor noisy =
+      draw(op, DType::float32, shape, [&](const Index& i, const Expr& u, const Expr&) {
+        return cast(DType::float32, logits(i[0], i[2])) - log(-log(max(u, 0x1p-25)));
+      });
   return convert(op.dtype("dtype", DType::int32),
                  drop_axes(arg_extreme(Op::maximum, noisy, 2), {2}));
 }
 
 Results dropout(const Call& op) {
   const Tensor& x = op[0];
-  const Expr given = op.has(1) ? cast(real, op.scalar(1)) : literal(real, 0.5);
-  const Expr ratio = op.has(2) ? select(op.scalar(2), given, 0) : literal(real, 0);
+  const Expr given = op.has(1) ? cast(DType::float32, op.scalar(1)) : literal(DType::float32, 0.5);
+  const Expr ratio = op.has(2) ? select(op.scalar(2), given, 0) : literal(DType::float32, 0);
   if (ratio.is_value(0))
     return {x, fill(op.opset() < 10 ? x.dtype() : DType::boolean, x.shape(), 1)};
   const Tensor mask = draw(op, DType::boolean, x.shape(),
@@ -125,16 +126,17 @@ void add_random_ops(OpTable& table) {
   for (const auto& [name, attributes, sample] : distributions) {
     table.onnx(name, "; " + attributes + " shape", [sample](const Call& op) {
       const Integers dims = op.integers("shape");
-      return sample(op, float_type(op, real), {dims.begin(), dims.end()});
+      return sample(op, float_type(op, DType::float32), {dims.begin(), dims.end()});
     });
     table.onnx(name + "Like", "input:any; " + attributes, [sample](const Call& op) {
       return sample(op, float_type(op, op[0].dtype()), op[0].shape());
     });
   }
   table.onnx("Bernoulli", "input:float; dtype seed", [](const Call& op) {
-    return draw(
-        op, op.dtype("dtype", op[0].dtype()), op[0].shape(),
-        [&](const Index& i, const Expr& u, const Expr&) { return u < cast(real, op[0](i)); });
+    return draw(op, op.dtype("dtype", op[0].dtype()), op[0].shape(),
+                [&](const Index& i, const Expr& u, const Expr&) {
+                  return u < cast(DType::float32, op[0](i));
+                });
   });
   table.onnx("Multinomial", "input:float; dtype sample_size seed", multinomial);
   table.onnx("Dropout", "data:float ratio:float? training_mode:bool?; ratio seed", dropout);

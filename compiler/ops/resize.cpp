@@ -8,14 +8,12 @@
 namespace kpack {
 namespace {
 
-constexpr DType real = DType::float32;
-
 struct Stretch {
   int64_t axis = 0;
   Dim size;
   Expr scale;
-  Expr crop_start = literal(real, 0);
-  Expr crop_end = literal(real, 1);
+  Expr crop_start = literal(DType::float32, 0);
+  Expr crop_end = literal(DType::float32, 1);
 };
 
 class Resizer {
@@ -36,22 +34,23 @@ class Resizer {
 
   Tensor resize(const std::vector<Stretch>& stretches) const {
     const bool crops = transform_ == "tf_crop_and_resize";
-    Tensor x = mode_ == "nearest"
-                   ? op_[0]
-                   : convert(is_float(op_[0].dtype()) ? widened(op_[0].dtype()) : real, op_[0]);
+    Tensor x =
+        mode_ == "nearest"
+            ? op_[0]
+            : convert(is_float(op_[0].dtype()) ? widened(op_[0].dtype()) : DType::float32, op_[0]);
     std::vector<std::pair<int64_t, Tensor>> inside;
     for (const Stretch& stretch : stretches) {
       const Dim extent = x.dim(stretch.axis);
       if (stretch.size == extent && stretch.scale.is_value(1) && !crops) continue;
       require(max(extent - 1, -stretch.size), "an empty dim can be resized only to an empty one",
               extent, stretch.size);
-      const Tensor positions = compute(real, {stretch.size}, [&](const Index& i) {
-        return position(to_real(real, i[0]), stretch, extent);
+      const Tensor positions = compute(DType::float32, {stretch.size}, [&](const Index& i) {
+        return position(to_real(DType::float32, i[0]), stretch, extent);
       });
       x = mode_ == "nearest" ? nearest(x, stretch, positions) : interpolate(x, stretch, positions);
       if (!crops) continue;
       inside.emplace_back(stretch.axis, map(DType::boolean, {positions}, [&](const auto& p) {
-                            return p[0] >= 0 && p[0] <= to_real(real, extent - 1);
+                            return p[0] >= 0 && p[0] <= to_real(DType::float32, extent - 1);
                           }));
     }
     return compute(op_[0].dtype(), x.shape(), [&](const Index& i) {
@@ -65,8 +64,8 @@ class Resizer {
  private:
   /// Where output element `i` lies in the input.
   Expr position(const Expr& i, const Stretch& s, const Dim& extent) const {
-    const Expr last = to_real(real, extent - 1);
-    const Expr size = to_real(real, s.size);
+    const Expr last = to_real(DType::float32, extent - 1);
+    const Expr size = to_real(DType::float32, s.size);
     const Expr centred = (i + 0.5) / s.scale - 0.5;
     if (transform_ == "asymmetric") return i / s.scale;
     if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / s.scale;
@@ -102,12 +101,12 @@ class Resizer {
   Tensor interpolate(const Tensor& x, const Stretch& s, const Tensor& positions) const {
     const Dim& extent = x.dim(s.axis);
     // Antialiasing widens the filter by as much as the axis shrinks.
-    const Expr narrowing = op_.flag("antialias") ? min(s.scale, 1) : literal(real, 1);
+    const Expr narrowing = op_.flag("antialias") ? min(s.scale, 1) : literal(DType::float32, 1);
     const int radius = mode_ == "cubic" ? 2 : 1;
     const Dim reach =
         as_dim(ceil(radius / narrowing), 1, (extent + 1) * radius, "the width of the filter");
     const auto sample = [&](const Dim& o, const Dim& tap) {
-      return floor(positions(o)) + to_real(real, tap + 1 - reach);
+      return floor(positions(o)) + to_real(DType::float32, tap + 1 - reach);
     };
     Tensor weights = compute(x.dtype(), {s.size, 2 * reach}, [&](const Index& i) {
       const Expr at_sample = sample(i[0], i[1]);
@@ -116,7 +115,7 @@ class Resizer {
                               ? cubic_weight(distance, op_.real("cubic_coeff_a", -0.75))
                               : linear_weight(distance);
       return op_.flag("exclude_outside")
-                 ? select(at_sample >= 0 && at_sample < to_real(real, extent), weight, 0)
+                 ? select(at_sample >= 0 && at_sample < to_real(DType::float32, extent), weight, 0)
                  : weight;
     });
     if (op_.flag("antialias") || op_.flag("exclude_outside"))
@@ -146,7 +145,7 @@ Expr scaled_size(const Dim& extent, const Expr& scale) {
   const Expr numerator = scale * denominator;
   if (!extent.is_constant() && scale.is(Op::literal) && numerator.same_as(floor(numerator)))
     return Expr(extent * to_dim(numerator) / denominator);
-  return cast(DType::int64, floor(to_real(real, extent) * scale));
+  return cast(DType::int64, floor(to_real(DType::float32, extent) * scale));
 }
 
 Tensor resize(const Call& op, Exprs scales, const Exprs& sizes, const Exprs& crop) {
@@ -162,7 +161,8 @@ Tensor resize(const Call& op, Exprs scales, const Exprs& sizes, const Exprs& cro
     const auto ratio =
         sizes[i].is(Op::index) ? exact_quotient(to_dim(sizes[i]), extent) : std::nullopt;
     scales.resize(sizes.size());
-    scales[i] = ratio ? to_real(real, *ratio) : cast(real, sizes[i]) / to_real(real, extent);
+    scales[i] = ratio ? to_real(DType::float32, *ratio)
+                      : cast(DType::float32, sizes[i]) / to_real(DType::float32, extent);
     common = i == 0 ? scales[i]
                     : binary(policy == "not_larger" ? Op::minimum : Op::maximum, common, scales[i]);
   }
@@ -171,14 +171,15 @@ Tensor resize(const Call& op, Exprs scales, const Exprs& sizes, const Exprs& cro
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim& extent = x.dim(axes[i]);
     const bool keeps_ratio = !sizes.empty() && policy != "stretch";
-    const Expr scale = keeps_ratio ? common : cast(real, scales[i]);
-    const Expr size = keeps_ratio ? cast(DType::int64, floor(to_real(real, extent) * scale + 0.5))
+    const Expr scale = keeps_ratio ? common : cast(DType::float32, scales[i]);
+    const Expr size = keeps_ratio
+                          ? cast(DType::int64, floor(to_real(DType::float32, extent) * scale + 0.5))
                       : sizes.empty() ? scaled_size(extent, scale)
                                       : sizes[i];
     stretches.push_back({axes[i], op.output_dim(size, axes[i]), scale});
     if (crop.size() != 2 * axes.size()) continue;
-    stretches.back().crop_start = cast(real, crop[i]);
-    stretches.back().crop_end = cast(real, crop[i + axes.size()]);
+    stretches.back().crop_start = cast(DType::float32, crop[i]);
+    stretches.back().crop_end = cast(DType::float32, crop[i + axes.size()]);
   }
   return Resizer(op).resize(stretches);
 }
@@ -202,7 +203,7 @@ void add_resize_ops(OpTable& table) {
   table.onnx("Upsample", "X:any scales:float32?; mode scales", [](const Call& op) {
     const std::vector<double> listed = op.reals("scales", std::vector<double>{});
     Exprs scales = values_if_any(op, 1);
-    for (const double scale : listed) scales.push_back(literal(real, scale));
+    for (const double scale : listed) scales.push_back(literal(DType::float32, scale));
     return resize(op, scales, {}, {});
   });
 }

@@ -7,7 +7,7 @@
 namespace kpack {
 namespace {
 
-constexpr DType real = DType::float64;
+constexpr DType precise = DType::float64;
 constexpr double turn = 2 * std::numbers::pi;
 
 /// a0 - a1 cos(x) + a2 cos(2x)
@@ -15,8 +15,8 @@ OpTable::Lower cosine_window(double a0, double a1, double a2) {
   return [=](const Call& op) {
     const Dim size = op.output_dim(cast(DType::int64, op.scalar(0)), 0);
     return compute(op.dtype("output_datatype", DType::float32), {size}, [&](const Index& i) {
-      const Expr x =
-          to_real(real, i[0]) * turn / to_real(real, op.flag("periodic", true) ? size : size - 1);
+      const Expr x = to_real(precise, i[0]) * turn /
+                     to_real(precise, op.flag("periodic", true) ? size : size - 1);
       return a0 - a1 * cos(x) + a2 * cos(2 * x);
     });
   };
@@ -33,13 +33,14 @@ Tensor fourier(const Tensor& signal, int64_t axis, const Dim& length, bool onesi
   const Dim bins = onesided && !inverse ? length / 2 + 1 : length;
   const Dim result_parts = from_half ? 1 : 2;
   // Multiplying by e^(i angle) is a rotation: each part is the cosine, a quarter turn on.
-  const Tensor basis = compute(real, {samples, parts, bins, result_parts}, [&](const Index& i) {
-    const Expr turns = to_real(real, i[0] * i[2] % length) / to_real(real, length);
-    const Expr value = cos(((inverse ? turns : -turns) + to_real(real, i[1] - i[3]) * 0.25) * turn);
+  const Tensor basis = compute(precise, {samples, parts, bins, result_parts}, [&](const Index& i) {
+    const Expr turns = to_real(precise, i[0] * i[2] % length) / to_real(precise, length);
+    const Expr value =
+        cos(((inverse ? turns : -turns) + to_real(precise, i[1] - i[3]) * 0.25) * turn);
     const Expr has_mirror = from_half && i[0] > Dim(0) && 2 * i[0] < length;
-    return inverse ? select(has_mirror, value * 2, value) / to_real(real, length) : value;
+    return inverse ? select(has_mirror, value * 2, value) / to_real(precise, length) : value;
   });
-  const Tensor x = convert(real, signal);
+  const Tensor x = convert(precise, signal);
   const Shape shape = splice(splice(x.shape(), axis, bins), x.rank() - 1, result_parts);
   return compute(signal.dtype(), shape, [&](const Index& i) {
     return sum_over({samples, parts}, [&](const Index& k) {
@@ -75,10 +76,10 @@ Tensor stft(const Call& op) {
   require(min(step - 1, total - length),
           "the step must be positive, and the frame at most as long as the signal", length, total);
   const Tensor frames =
-      compute(real, {signal.dim(0), (total - length) / step + 1, length, signal.dim(2)},
+      compute(precise, {signal.dim(0), (total - length) / step + 1, length, signal.dim(2)},
               [&](const Index& i) {
-                return cast(real, signal(i[0], i[1] * step + i[2], i[3])) *
-                       (op.has(2) ? cast(real, op[2](i[2])) : 1);
+                return cast(precise, signal(i[0], i[1] * step + i[2], i[3])) *
+                       (op.has(2) ? cast(precise, op[2](i[2])) : 1);
               });
   return convert(signal.dtype(), fourier(frames, 2, length, op.flag("onesided", true), false));
 }
@@ -87,14 +88,14 @@ Tensor stft(const Call& op) {
 Tensor mel_weights(const Call& op) {
   const Expr length = cast(DType::int64, op.scalar(1));
   const Shape shape = op.output_shape({length / 2 + 1, cast(DType::int64, op.scalar(0))});
-  const auto mel = [&](size_t input) { return log1p(cast(real, op.scalar(input)) / 700); };
-  const Tensor bins = compute(real, {shape[1] + 2}, [&](const Index& i) {
-    const Expr hertz =
-        700 * expm1(mel(3) + (mel(4) - mel(3)) * to_real(real, i[0]) / to_real(real, shape[1] + 2));
-    return floor(cast(real, length + 1) * hertz / cast(real, op.scalar(2)));
+  const auto mel = [&](size_t input) { return log1p(cast(precise, op.scalar(input)) / 700); };
+  const Tensor bins = compute(precise, {shape[1] + 2}, [&](const Index& i) {
+    const Expr hertz = 700 * expm1(mel(3) + (mel(4) - mel(3)) * to_real(precise, i[0]) /
+                                                to_real(precise, shape[1] + 2));
+    return floor(cast(precise, length + 1) * hertz / cast(precise, op.scalar(2)));
   });
   return compute(op.dtype("output_datatype", DType::float32), shape, [&](const Index& i) {
-    const Expr bin = to_real(real, i[0]);
+    const Expr bin = to_real(precise, i[0]);
     const Expr peak = bins(i[1] + 1);
     const Expr foot = select(bin < peak, bins(i[1]), bins(i[1] + 2));
     return select(equal(bin, peak), 1,

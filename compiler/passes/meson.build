@@ -1,4 +1,4 @@
-compiler_sources += files(
+sources = [
   'ai_core/launches.cpp',
   'ai_core/merge_rows.cpp',
   'ai_core/use_ai_core.cpp',
@@ -84,4 +84,4 @@ compiler_sources += files(
   'schedule/pair_channels.cpp',
   'schedule/tiling.cpp',
   'schedule/use_dots.cpp',
-)
+]

@@ -1,7 +1,7 @@
-compiler_sources += files(
+sources = [
   'arm.cpp',
   'ascend.cpp',
   'riscv.cpp',
   'target.cpp',
   'x86.cpp',
-)
+]

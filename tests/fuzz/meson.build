@@ -2,7 +2,6 @@
 sanitizers = ['-fsanitize=fuzzer,address,undefined,float-cast-overflow', '-fno-sanitize-recover=all']
 fuzz_args = sanitizers + ['-gline-tables-only', '-D_GLIBCXX_ASSERTIONS']
 
-# A unity build parses the JSON and ONNX headers once, and leaves the lint one command per file.
 readers = static_library(
   'fuzzed-readers',
   '../../compiler/frontend/ascend_names.cpp',
@@ -37,7 +36,8 @@ executable(
   'fuzz',
   'main.cpp', 'pack.cpp', 'readers.cpp',
   cpp_args: fuzz_args,
-  link_args: sanitizers,
+  # The libraries' batches define the instrumented functions again, and the first definition wins.
+  link_args: [sanitizers, '-Wl,--allow-multiple-definition'],
   link_whole: [readers, loader],
   dependencies: compiler_dep,
   override_options: ['optimization=0'],

@@ -69,12 +69,12 @@ class="key event_record"></span>record<span class="key event_wait"></span>wait<s
 class="key block"></span>live tensor{}</p>
 )";
 
-using Row = std::vector<std::string>;
+using Cells = std::vector<std::string>;
 
-Markup table(const Row& headings, const std::vector<Row>& rows) {
+Markup table(const Cells& headings, const std::vector<Cells>& rows) {
   Markup html("<table><tr>");
   for (const std::string& heading : headings) html += Markup("<th>{}", heading);
-  for (const Row& row : rows) {
+  for (const Cells& row : rows) {
     html += Markup("\n<tr>");
     for (size_t i = 0; i < row.size(); ++i)
       html += headings[i] == "Name" ? Markup("<td class=\"name\">{}", row[i])
@@ -101,7 +101,7 @@ Markup file_section(const Json& pack) {
 }
 
 Markup signature_table(const Json& entry) {
-  std::vector<Row> rows;
+  std::vector<Cells> rows;
   for (const std::string role : {"input", "output"}) {
     for (const Json& tensor : entry[role + 's'])
       rows.push_back({role, text_of(tensor["name"]), type_text(tensor), text_of(tensor["bytes"])});
@@ -112,7 +112,7 @@ Markup signature_table(const Json& entry) {
 }
 
 Markup metadata_table(const Json& entry) {
-  std::vector<Row> rows;
+  std::vector<Cells> rows;
   for (const auto& [key, value] : entry["metadata"].items())
     rows.push_back({text_of(key), excerpt_of(value)});
   if (rows.empty()) return {};
@@ -121,9 +121,9 @@ Markup metadata_table(const Json& entry) {
 }
 
 Markup kernel_table(const Json& variant) {
-  std::vector<Row> rows;
+  std::vector<Cells> rows;
   for (const Json& kernel : variant["kernels"]) {
-    Row& row = rows.emplace_back(Row{std::to_string(rows.size())});
+    Cells& row = rows.emplace_back(Cells{std::to_string(rows.size())});
     for (const char* key :
          {"name", "kind", "block_dim", "input_sizes", "output_sizes", "workspace_sizes"})
       row.push_back(text_of(kernel[key]));
@@ -135,7 +135,7 @@ Markup kernel_table(const Json& variant) {
 Markup task_tables(const Json& variant) {
   Markup html;
   for (size_t number = 0; const Json& stream : variant["streams"]) {
-    std::vector<Row> rows;
+    std::vector<Cells> rows;
     for (const Json& task : stream["tasks"]) {
       rows.push_back(
           {text_of(task["step"]), text_of(task["phase"]), text_of(task["kind"]), task_text(task)});

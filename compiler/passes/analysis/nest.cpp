@@ -25,7 +25,7 @@ constexpr int64_t max_border_pieces = 4;
 constexpr int64_t max_cut_divisor = 4;
 constexpr int64_t max_cut_stride = 16;
 // With this many loads it is the transform of a dilated layer, whose tiles must span their points.
-constexpr size_t least_transform_loads = 8;
+constexpr size_t least_dilated_loads = 8;
 constexpr int64_t max_cut_period = 128;
 
 std::vector<Dim> dims_in(const Expr& x) {
@@ -188,7 +188,7 @@ Halves cut_at_atom(const Nest& nest,
 
 /// Cuts off the remainder of an axis that is divided by a small number, so that the rest can split.
 Halves cut_remainder(const Nest& nest) {
-  const bool is_transform = find_all(nest.value, Op::load).size() >= least_transform_loads;
+  const bool is_transform = find_all(nest.value, Op::load).size() >= least_dilated_loads;
   const int64_t largest = nest.value->has_reduce ? max_cut_stride
                           : is_transform         ? max_cut_period
                                                  : max_cut_divisor;

@@ -10,7 +10,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType real = DType::float32;
 /// The scores for fewer keys stay in L1 as they are.
 constexpr int64_t least_swept_keys = 64;
 /// A band is a multiple of this many queries wide, or of two vectors if those hold more.
@@ -71,10 +70,10 @@ bool suits_whole_rows(const AttentionForm& form, const Target& target) {
   const Dim keys = form.key.extent();
   const double most_keys = keys.range().high;
   const double head_bytes =
-      likely(keys * (form.depth.extent() + form.feature.extent())) * size_of(real);
+      likely(keys * (form.depth.extent() + form.feature.extent())) * size_of(DType::float32);
   return (queries == keys || queries.range().low > most_few_queries(target)) &&
          form.group.extent() == 1 && !has_ragged_mask(form) &&
-         most_keys * least_width * size_of(real) <= max_scratch_bytes &&
+         most_keys * least_width * size_of(DType::float32) <= max_scratch_bytes &&
          head_bytes <= reread_keys_room * target.l2_bytes;
 }
 
@@ -91,12 +90,12 @@ class AttentionScheduler {
       last.versions.push_back(few_queries({}));
     } else if (is_few_ != 0) {
       // After its features, a row has its peak and its total. It fills whole lines.
-      const int64_t row = round_up(features_ + 2, cache_line / size_of(real));
+      const int64_t row = round_up(features_ + 2, cache_line / size_of(DType::float32));
       const Shape shape = join(batch_, min(queries_, most_few_queries(target_)),
                                spans_.range().high, head_.extent(), row);
       const Origin origin = output_->origin.noting("spans");
-      const Tensor stored = make_tensor(real, shape, Placeholder{}, {}, origin);
-      const Tensor written = make_tensor(real, shape, Output{}, {}, origin);
+      const Tensor stored = make_tensor(DType::float32, shape, Placeholder{}, {}, origin);
+      const Tensor written = make_tensor(DType::float32, shape, Output{}, {}, origin);
       Chain first = chain_;
       first.stages.back() = {stored, {}, stored};
       kernels.push_back({first, {written}, {few_queries(written)}});
@@ -118,15 +117,17 @@ class AttentionScheduler {
   Cost cost_of_sweeps(bool is_few) const {
     const Dim elements = volume(batch_) * queries_ * keys_ * (form_.depth.extent() + features_);
     const Dim products = elements * head_.extent();
-    return {2 * products, is_few ? elements * size_of(real) / target_.memory_bytes_per_cycle
-                                 : products / products_per_cycle(size_of(real), false, target_)};
+    return {2 * products,
+            is_few ? elements * size_of(DType::float32) / target_.memory_bytes_per_cycle
+                   : products / products_per_cycle(size_of(DType::float32), false, target_)};
   }
 
   /// Writes the result for `count` queries of each head, given their sums and totals by query.
   void finish(BandBuilder& out, const Index& batch, const Dim& first, const Var& query,
               const Expr& sum, const Expr& total) const {
-    const Expr inverse = make_tensor(real, {head_.extent(), query.extent().range().high}, Scratch{})
-                             .stored({head_, query});
+    const Expr inverse =
+        make_tensor(DType::float32, {head_.extent(), query.extent().range().high}, Scratch{})
+            .stored({head_, query});
     out.set({head_, query}, inverse, 1 / total);
     // A total is 0 if all keys are shut out. With no keys at all, the sum over them is 0 too.
     Expr mean = select(keys_ > 0, sum * inverse, 0);
@@ -178,9 +179,9 @@ class AttentionScheduler {
     BandBuilder out(join(batch_, queries_), target_);
     const Var span = Var::index(spans_);
     const Index row = join(out.place(), span, head_);
-    const Expr peak = make_tensor(real, {head_.extent()}, Scratch{})(head_);
+    const Expr peak = make_tensor(DType::float32, {head_.extent()}, Scratch{})(head_);
     const Expr decay =
-        make_tensor(real, {head_.extent(), spans_.range().high}, Scratch{})(head_, span);
+        make_tensor(DType::float32, {head_.extent(), spans_.range().high}, Scratch{})(head_, span);
     out.set({head_}, peak, reduce(Op::maximum, {span}, spans(row, features_)));
     out.set({head_, span}, decay, exp_normal(spans(row, features_) - peak));
     finish(out, part(out.place(), 0, rank_), out.place().back(), Var::index(1),

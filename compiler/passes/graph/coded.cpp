@@ -7,7 +7,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType real = DType::float32;
 /// A value that fewer elements share is no parameter, since storing it would save nothing.
 constexpr int64_t least_sharing = 4;
 /// A dequantisation with its broadcasts has about 15 tensors, and a layer may join a few of them.
@@ -47,20 +46,22 @@ class Matcher {
   std::optional<Coded> match_cast(const Expr& x) const {
     const Expr& from = x[0];
     // A value need not be rounded on its way from one op to the next.
-    if (is_half(x.dtype())) return from.dtype() == real ? match(from) : std::nullopt;
+    if (is_half(x.dtype())) return from.dtype() == DType::float32 ? match(from) : std::nullopt;
     if (is_half(from.dtype())) return match(from).value_or(Coded{from});
     if (!is_integer(from.dtype()) || !is_float(x.dtype())) return std::nullopt;
     const bool is_centred = from.dtype() == DType::int32 &&
                             (from.is(Op::add) || from.is(Op::subtract)) && is_parameter(from[1]);
     if (!is_centred) return Coded{from};
-    return Coded{.code = from[0], .zero = cast(real, from.is(Op::add) ? -from[1] : from[1])};
+    return Coded{.code = from[0],
+                 .zero = cast(DType::float32, from.is(Op::add) ? -from[1] : from[1])};
   }
 
   std::optional<Coded> match_arithmetic(const Expr& x) const {
     const bool is_swapped = !x.is(Op::subtract) && is_parameter(x[0]);
     const Expr& parameter = x[is_swapped ? 0 : 1];
-    std::optional<Coded> coded =
-        x.dtype() == real && is_parameter(parameter) ? match(x[is_swapped ? 1 : 0]) : std::nullopt;
+    std::optional<Coded> coded = x.dtype() == DType::float32 && is_parameter(parameter)
+                                     ? match(x[is_swapped ? 1 : 0])
+                                     : std::nullopt;
     if (!coded) return coded;
     const Expr addend = x.is(Op::add) ? parameter : -parameter;
     if (x.is(Op::multiply)) {
@@ -91,7 +92,7 @@ class Matcher {
 
   static std::optional<Coded> match_lookup(const Expr& load) {
     const Atom* index = position_of(load).as_atom();
-    if (index == nullptr || !index->value || load.dtype() != real ||
+    if (index == nullptr || !index->value || load.dtype() != DType::float32 ||
         tensor_of(load).size().constant() > max_levels)
       return std::nullopt;
     return Coded{Expr(index->value), tensor_of(load)};
@@ -104,7 +105,7 @@ class Matcher {
 
 std::optional<Coded> Coded::match(const Tensor& tensor) {
   const auto* compute = tensor.as<Compute>();
-  if (compute == nullptr || !tensor->is_constant || widened(tensor.dtype()) != real ||
+  if (compute == nullptr || !tensor->is_constant || widened(tensor.dtype()) != DType::float32 ||
       tensors_of(std::vector{tensor}).size() > max_tensors)
     return std::nullopt;
   const Matcher matcher(compute->axes);
@@ -112,7 +113,9 @@ std::optional<Coded> Coded::match(const Tensor& tensor) {
   return matcher.is_parameter(element) ? std::nullopt : matcher.match(element);
 }
 
-Expr Coded::level() const { return table ? table.stored({to_dim(code)}) : cast(real, code); }
+Expr Coded::level() const {
+  return table ? table.stored({to_dim(code)}) : cast(DType::float32, code);
+}
 
 Expr Coded::value() const {
   // The product of the scale and such a zero is exact, so one instruction can do for two.

@@ -12,7 +12,7 @@ constexpr int64_t piece_multiple = 16;
 /// This many terms fit an int32, whatever they are.
 constexpr int64_t safe_terms = INT32_MAX / (32768 * 128) / piece_multiple * piece_multiple;
 
-std::optional<SumOfProducts> match(const Expr& sum) {
+std::optional<SumOfProducts> wide_sum_in(const Expr& sum) {
   const auto widens = [](const Expr& x, DType type) {
     return x.is(Op::cast) && x[0].is(Op::load) && x[0].dtype() == type;
   };
@@ -66,7 +66,7 @@ Graph narrow_sums(Graph graph) {
   return rewrite_bodies(std::move(graph), [](const Tensor& tensor, const Compute& compute) {
     if (!compute.body->has_reduce || tensor->is_constant) return compute.body;
     return Rewriter([&](const Expr& x) {
-      const std::optional<SumOfProducts> sum = match(x);
+      const std::optional<SumOfProducts> sum = wide_sum_in(x);
       return sum ? narrowed(*sum, tensor->origin) : x;
     })(compute.body);
   });

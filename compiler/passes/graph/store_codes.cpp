@@ -9,7 +9,6 @@
 namespace kpack {
 namespace {
 
-constexpr DType word = DType::uint32;
 /// Of the widened tensor's bytes. To save less is not worth widening it at every use.
 constexpr double most_kept_share = 0.8;
 
@@ -92,13 +91,15 @@ class Storer {
 
   /// `code` is a uint32 of so many bits.
   Expr in_words(const Expr& code, int64_t bits) {
-    const int64_t count = bits_of(word) / bits;
-    const auto place = [&](const Dim& j) { return to_real(word, j % 4 * 8 + j / 4 * bits); };
+    const int64_t count = bits_of(DType::uint32) / bits;
+    const auto place = [&](const Dim& j) {
+      return to_real(DType::uint32, j % 4 * 8 + j / 4 * bits);
+    };
     const Var& last = axes_.back();
     const std::vector<Var> outer(axes_.begin(), axes_.end() - 1);
     const std::vector<Var> fresh =
         variables_over(join(extents_of(outer), ceil_divide(last.extent(), count)));
-    Expr all = literal(word, 0);
+    Expr all = literal(DType::uint32, 0);
     for (int64_t j = 0; j < count; ++j) {
       Index index = join(fresh);
       index.back() = index.back() * count + j;
@@ -145,11 +146,13 @@ std::optional<StoredCodes> store_codes(const Coded& coded, const Tensor& tensor,
     const auto magnitude = static_cast<uint64_t>(low < 0 ? 2 * std::max(-low - 1, high) + 1 : high);
     const auto bits =
         static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(std::bit_width(magnitude), 2)));
-    if (bits < 8 ? along.extent().constant() * bits >= bits_of(word) : bits == 8 && wants_words) {
+    if (bits < 8 ? along.extent().constant() * bits >= bits_of(DType::uint32)
+                 : bits == 8 && wants_words) {
       const int64_t middle = low < 0 ? int64_t{1} << (bits - 1) : 0;
-      stored.code = storer.in_words(cast(word, cast(DType::int32, coded.code) + middle), bits);
+      stored.code =
+          storer.in_words(cast(DType::uint32, cast(DType::int32, coded.code) + middle), bits);
       stored.zero = stored.zero + middle;
-      stored.per_word = bits_of(word) / bits;
+      stored.per_word = bits_of(DType::uint32) / bits;
     } else {
       const DType byte = low < 0 ? DType::int8 : DType::uint8;
       stored.code = storer.one_by_one(cast(bits <= 8 ? byte : DType::int16, coded.code));
