@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/cpu/instructions.h"
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/word_dot.h"
 
 namespace kpack {
 namespace {
@@ -36,7 +37,9 @@ std::optional<int64_t> DotPointer::offset_of(const Expr& load) const {
 }
 
 bool is_dot_step(const Stmt& stmt) {
-  return !stmt.assignments.empty() && !find_all(stmt.assignments[0].value, Op::dot).empty() &&
+  if (stmt.assignments.empty()) return false;
+  const std::vector<Expr> dots = find_all(stmt.assignments[0].value, Op::dot);
+  return !dots.empty() && !is_word_dot(dots[0]) &&
          tensor_of(stmt.assignments[0].target).as<Local>() != nullptr;
 }
 

@@ -27,7 +27,8 @@ Footprints footprints_of(const Stmt& write) {
   Footprints footprints;
   visit(Stmts{write}, [&](const Expr& x) {
     if (x.is(Op::dot)) {
-      for (const Expr& load : x->operands) depths[load->fingerprint] = x->value.integer;
+      for (const Expr& operand : x->operands)
+        depths[(operand.is(Op::cast) ? operand[0] : operand)->fingerprint] = x->value.integer;
     }
     if (!x.is(Op::load)) return;
     const Var lane = lane_of(x->vars);

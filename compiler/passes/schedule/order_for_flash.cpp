@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/rewrite.h"
+#include "compiler/ir/word_dot.h"
 #include "compiler/passes/analysis/cost_model.h"
 
 namespace kpack {
@@ -21,7 +22,8 @@ double tiles_per_panel(const Tiling& tiling) {
 
 bool is_worth_staging(const Schedule& schedule, const Tiling& tiling, const Nest& nest,
                       const Workload& work, const Target& target) {
-  if (!work.dot.defined() || !tiling.lane.extent().is_constant()) return false;
+  if (!work.dot.defined() || is_word_dot(work.dot) || !tiling.lane.extent().is_constant())
+    return false;
   const Expr& weights = work.dot[1];
   if (!mentioned(nest.outer, weights).empty() || mentioned(nest.axes, weights).size() > 1)
     return false;
