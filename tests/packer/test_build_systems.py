@@ -1,6 +1,6 @@
 """Projects outside the checkout that use kpack as docs/build-systems.md says to.
 
-They share one installation, built from a release archive. It is the only compiler that they build.
+They share one installation of the present build.
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, assert_close, kpack, sample, single_op
+from harness import BUILD, ROOT, assert_close, kpack, sample, single_op
 
 pytestmark = pytest.mark.xdist_group("installation")
 
@@ -68,18 +68,23 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def installed(repository, tmp_path_factory):
-    """Its sources are gone and it has been moved, so it can lean on neither."""
+def installed(tmp_path_factory):
+    """It has been moved from the prefix that it was built for."""
     folder = tmp_path_factory.mktemp("installed")
+    run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder / "staged")
+    (program,) = folder.glob("staged/**/bin/kpack")
+    return program.parents[1].rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def release(repository, tmp_path_factory):
+    """The sources, out of a release archive."""
+    folder = tmp_path_factory.mktemp("release")
     run("meson", "setup", repository, folder / "dist", "-Dcompiler=false")
     run("meson", "dist", "-C", folder / "dist", "--no-tests", "--formats=gztar")
     run("tar", "-xf", *folder.glob("dist/meson-dist/*.tar.gz"), cwd=folder)
     (source,) = folder.glob("kpack-*")
-    install(
-        source, folder / "prefix", "-Dpkgconfig.relocatable=true", CC="clang-22", CXX="clang++-22"
-    )
-    shutil.rmtree(source)
-    return (folder / "prefix").rename(folder / "moved")
+    return source
 
 
 @pytest.fixture
@@ -160,7 +165,8 @@ def test_manual_shows_the_recipes_that_are_tested():
         assert recipes and all(recipe in (CONSUMER / name).read_text() for recipe in recipes)
 
 
-def test_installed_compiler_gives_the_same_bytes_from_any_folder_and_job_count(installed, project):
+def check_same_bytes(installed, project):
+    """From any folder, and with any number of jobs."""
     inputs = ["classify.json", "layers.json", "layers.kop"]
     flags = ["--target", "cortex-m4", "--target", "x86-64-v3"]
     flags += ["-o", "m.kpack", "--header", "m.h", "--object", "m.o"]
@@ -168,6 +174,23 @@ def test_installed_compiler_gives_the_same_bytes_from_any_folder_and_job_count(i
     kpack("compile", *(project / name for name in inputs), *flags, "-j3", cwd=project.parent)
     for name in ("m.kpack", "m.h", "m.o"):
         assert (project / name).read_bytes() == (project.parent / name).read_bytes()
+
+
+def test_installed_compiler_gives_the_same_bytes(installed, project):
+    check_same_bytes(installed, project)
+
+
+def test_release_archive_has_every_source(release, tmp_path):
+    run("meson", "setup", release, tmp_path, CC="clang-22", CXX="clang++-22")
+    assert "Linking target kpack" in run("ninja", "-C", tmp_path, "-n")
+
+
+@pytest.mark.wheel
+def test_release_archive_builds_a_compiler_that_gives_the_same_bytes(release, project, tmp_path):
+    source = shutil.copytree(release, tmp_path / "source")
+    install(source, tmp_path / "prefix", CC="clang-22", CXX="clang++-22")
+    shutil.rmtree(source)
+    check_same_bytes((tmp_path / "prefix").rename(tmp_path / "moved"), project)
 
 
 def test_installation_has_the_schema_and_headers_that_stand_alone(installed):

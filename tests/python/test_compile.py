@@ -101,7 +101,7 @@ def test_a_bad_keyword_is_named_and_nothing_is_written(tmp_path, keywords, error
 @pytest.mark.parametrize(
     "source, error, message",
     [
-        ([], kpack.ArgumentError, "inputs"),
+        ([], kpack.ArgumentError, "no input to compile"),
         ("missing.onnx", kpack.Error, "missing.onnx"),
         (onnx.ModelProto(), kpack.Error, "not an ONNX model"),
         (model([node("Unheard", "x")], {"x": X}), kpack.Error, "unsupported op Unheard"),

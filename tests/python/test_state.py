@@ -51,7 +51,9 @@ def test_cache_follows_the_reference_in_place_and_stops_at_its_bound(packs, form
         for first, end in itertools.pairwise(cuts):
             if first == 10:
                 before = session.save_state()
-                with pytest.raises(kpack.Error, match=r"at most its bound|out of range"):
+                # A scatter's cache has a fixed size, which the mask then no longer matches.
+                cause = f"are {BOUND} and {BOUND + 1}" if form == "scatter" else "at most its bound"
+                with pytest.raises(kpack.Error, match=cause):
                     feed(session, first, BOUND + 1)
                 assert (session.save_state() == before).all()
             expected = reference.run(step(TOKENS[:1, first:end], first))
@@ -151,7 +153,7 @@ RECURRENCES = {
     "delay_line": (2, "a2 = Identity (x) b2 = Identity (a) y = Neg (b)", 2),
     "swap": (2, "a2 = Add (b, x) b2 = Neg (a) y = Sub (a, b)", 1),
     "product": (2, "t = Gemm <transA = 1> (x, x) u = Sin (t) s = Add (a, x) a2 = MatMul (s, u)"
-        " b2 = Identity (b) y = Cos (a2)", None),
+        " b2 = Identity (b) y = Neg (a2)", None),
     "windows": (5, "j = Concat <axis = 0> (a, x) a2 = Slice (j, two, end, down)"
         " m = Gemm <transB = 1> (x, j) t = MatMul (m, j) k = Concat <axis = 0> (b, t)"
         " b2 = Slice (k, back, end, down) y = Gemm <transB = 1> (k, j)", 0),

@@ -28,24 +28,26 @@ def busy_and_idle(rows=8):
     return model(nodes, {"x": (np.float32, [rows, 4])}, "y z", constants)
 
 
-def test_the_busiest_tensor_gets_the_fastest_memory(tmp_path):
-    constants = {"a": sample(4, 16), "b": sample(4, 16), "c": sample(16, 64)}
-    nodes = [node("MatMul", "x b", "idle"), node("MatMul", "x a", "busy")]
-    nodes += [node("MatMul", "busy c", "wide"), node("Gemm", "idle wide", transA=1)]
-    source = model(nodes, {"x": sample(8, 4)}, constants=constants)
-    flags = [*M4, *regions(tcm=2048, sram=4096)]
-    pack = check(tmp_path, source, [sample(8, 4)], flags=flags)
-    assert 0 < used(pack)["tcm"] <= 2048 and used(pack)["sram"] > 0
+@pytest.mark.parametrize(
+    ("sizes", "places"),
+    [
+        ({"tcm": 1024, "sram": 4096}, {"16": "tcm", "32": "sram"}),
+        ({"tcm": 2048, "sram": 4096}, {"16": "tcm", "32": "tcm"}),
+        ({"sram": 4096, "psram": 2048}, {"16": "sram", "32": "sram"}),
+        ({"sram": 1024, "psram": 1024}, {"16": "sram", "32": "psram"}),
+    ],
+)
+def test_the_busiest_tensor_gets_the_fastest_memory(tmp_path, sizes, places):
+    """A product reads the tensor of 16 columns for many results, and that of 32 only once."""
+    constants = {"a": sample(32, 16), "b": sample(16, 32), "axis": np.int32(1)}
+    nodes = [node("CumSum", "x axis", "idle"), node("MatMul", "x a", "busy")]
+    nodes += [node("MatMul", "busy b", "t"), node("Add", "t idle")]
+    x, flags, listing = sample(8, 32), [*M4, *regions(**sizes)], tmp_path / "plan.txt"
+    pack = check(tmp_path, model(nodes, {"x": x}, constants=constants), [x], flags=flags)
     assert sum(used(pack).values()) == pack.variant()["arena_bytes"]
-
-    def region_of_busy(*flags):
-        listing = tmp_path / "plan.txt"
-        after = ["--emit", "graph", "--after", "assign_regions", "-o", listing]
-        kpack("compile", tmp_path / "model.onnx", *M4, *flags, *after)
-        return re.findall(r"float32\[8, 16\], arena in (\w+)", listing.read_text())
-
-    assert sorted(region_of_busy(*regions(tcm=512, sram=4096))) == ["sram", "tcm"]
-    assert region_of_busy(*regions(sram=4096, psram=512)) == ["sram", "sram"]
+    flags += ["--emit", "graph", "--after", "assign_regions", "-o", listing]
+    kpack("compile", tmp_path / "model.onnx", *flags)
+    assert dict(re.findall(r"\[8, (\d+)\], arena in (\w+)", listing.read_text())) == places
 
 
 @pytest.mark.parametrize("flags", [[], M4, [*M4, "--share-io"], ["--streams", 2]])

@@ -79,19 +79,10 @@ def test_each_dim_that_grows_has_its_own_length(tmp_path):
             a2 = Concat <axis = 0> (a, x) b2 = Concat <axis = 0> (b, x, x)
             y = Concat <axis = 0> (a2, b2) }""")
     pack = Pack(
-        tmp_path,
-        source,
-        "--state",
-        "a=a2",
-        "--state",
-        "b=b2",
-        "--shape",
-        "a=0..4",
-        "--shape",
-        "b2=0..4",
+        tmp_path, source, *"--state a=a2 --state b=b2 --shape a=0..4 --shape b2=0..4".split()
     )
     flags = ["--state", tmp_path / "state"]
     pack.run(np.float32([1]), flags=flags)
     assert_close(pack.run(np.float32([2]), flags=flags), [np.float32([1, 2, 1, 1, 2, 2])])
-    with pytest.raises(Refused, match='state "b": its length'):
+    with pytest.raises(Refused, match='"b2" must be at most its upper bound, but they are 6 and 4'):
         pack.run(np.float32([3]), flags=flags)

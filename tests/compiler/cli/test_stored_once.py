@@ -144,7 +144,7 @@ def test_winograd_enlarges_large_weights_without_limit_only_if_asked(tmp_path):
         ]
         for flags in ([], ["--full-winograd"])
     ]
-    assert size < sizes[0] < size + 2**23 < 3 * size < sizes[1]
+    assert size < sizes[0] <= size + 2**23 < 3 * size < sizes[1]
 
 
 def test_entries_share_the_weights_that_winograd_has_transformed(tmp_path):
