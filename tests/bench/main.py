@@ -15,6 +15,7 @@ import models
 import python_calls
 import single_ops
 import speech
+import transcription
 import whole_models
 
 SECTIONS = {
@@ -30,6 +31,7 @@ SECTIONS = {
     "speech": speech.speech,
     "language": language.language,
     "language_sizes": language.sizes,
+    "transcription": transcription.transcription,
     "launch": single_ops.launch,
     "python": python_calls.python_calls,
     "kop": single_ops.op_language,

@@ -1,6 +1,7 @@
 """Decoders as they are exported, with their caches kept as state."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -89,3 +90,16 @@ def test_run_takes_little_but_its_pack_state_and_logits(decoder, monkeypatch):
     _, python = cost_of(sys.executable, "-c", RUN)
     _, peak = cost_of(sys.executable, "-c", RUN, decoder.pack)
     assert peak - python < allowed / 1e6 + 64
+
+
+@pytest.mark.parametrize("name", ["smollm2_float32", "smollm2_genai"])
+def test_chat_sample_remembers_the_conversation(tmp_path, name):
+    from transformers import AutoTokenizer
+
+    chat = harness.sample_module("chat")
+    for file in exported(name).parent.glob("model.onnx*"):
+        shutil.copy(file, tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(exported("smollm2_float32").parent)
+    talk = chat.Chat(kpack.Session(chat.compiled(tmp_path), threads=2), tokenizer)
+    assert "Paris" in "".join(talk.reply("What is the capital of France?"))
+    assert "Rome" in "".join(talk.reply("And of Italy?"))
