@@ -107,7 +107,8 @@ class Updater {
     rebuilt_[before] = corner_of(store, before.shape());
     const Shape shape = guarded_shape(update, after);
     Tensor& output = graph_.outputs[update.output];
-    if ((output = from_branch(update, before, after, store))) return;
+    output = from_branch(update, before, after, store);
+    if (output) return;
 
     const MovedValues moved(before, readers_);
     const Rows rows = rows_of(before, after, shape, moved);

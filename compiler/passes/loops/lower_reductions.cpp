@@ -225,10 +225,9 @@ Stmts accumulate(Updates updates, std::span<const Var> loops, const Target& targ
                           taps * std::ssize(updates) <= max_unrolled_updates;
     if (!has_common && unpacks_word(updates, loops)) {
       stmts = unroll(updates, loops, 0, taps, target);
-    } else if (has_word_dots(updates[0].term)) {
-      stmts = clamped_loop(std::move(updates), loops, target);
-    } else if (is_short || (taps <= max_short_taps && is_small_window(updates, loops, target)) ||
-               (uneven && taps <= max_unrolled_taps)) {
+    } else if (!has_word_dots(updates[0].term) &&
+               (is_short || (taps <= max_short_taps && is_small_window(updates, loops, target)) ||
+                (uneven && taps <= max_unrolled_taps))) {
       stmts = loops.size() == 1 && !updates[0].term.is(Op::dot)
                   ? unroll_taps(updates, var, target)
                   : unroll(updates, loops, 0, taps, target);
