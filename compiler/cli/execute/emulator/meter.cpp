@@ -191,7 +191,8 @@ void on_translation(uint64_t, qemu_plugin_tb* translated) {
   const size_t count = qemu_plugin_tb_n_insns(translated);
   // These last as long as QEMU does. The spare instruction stands before the first.
   auto* block = static_cast<Block*>(calloc(1, sizeof(Block)));
-  auto* instructions = static_cast<Instruction*>(calloc(count + 1, sizeof(Instruction))) + 1;
+  auto* spare = static_cast<Instruction*>(calloc(count + 1, sizeof(Instruction)));
+  Instruction* instructions = spare + 1;
   qemu_plugin_register_vcpu_tb_exec_cb(translated, on_block, 0, block);
   Kind before = Kind::plain;
   for (size_t i = 0; i < count; ++i) {
