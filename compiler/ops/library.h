@@ -131,8 +131,9 @@ Tensors rms_norm(const Tensor& x, const Tensor& scale, const Integers& axes, dou
 
 // matmul.cpp
 
-/// NumPy's matmul, with a widened result.
-Tensor matmul(const Tensor& a, const Tensor& b);
+/// NumPy's matmul, with a widened result. Given a `sum_type`, it widens each element as it reads
+/// it, so that the operands stay narrow in memory.
+Tensor matmul(const Tensor& a, const Tensor& b, std::optional<DType> sum_type = std::nullopt);
 Tensor swap_last_axes(const Tensor& x);
 
 // convolution.cpp

@@ -63,24 +63,27 @@ Tensor swap_last_axes(const Tensor& x) {
   return transpose(x, order);
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Tensor matmul(const Tensor& a, const Tensor& b, std::optional<DType> sum_type) {
   if (a.rank() == 1) {
-    const Tensor row = matmul(reshape(a, {1, a.dim(0)}), b);
+    const Tensor row = matmul(reshape(a, {1, a.dim(0)}), b, sum_type);
     return drop_axes(row, {row.rank() - (b.rank() == 1 ? 1 : 2)});
   }
-  if (b.rank() == 1) return drop_axes(matmul(a, reshape(b, {b.dim(0), 1})), {a.rank() - 1});
+  if (b.rank() == 1)
+    return drop_axes(matmul(a, reshape(b, {b.dim(0), 1}), sum_type), {a.rank() - 1});
   const Dim depth =
       require_equal(a.dim(-1), b.dim(-2), "the inner dims of a product must be equal");
   const Shape batch =
       broadcast_shapes(part(a.shape(), 0, a.rank() - 2), part(b.shape(), 0, b.rank() - 2));
-  const Tensor left = widen(a);
-  const Tensor right = widen(b);
+  const Tensor left = sum_type ? a : widen(a);
+  const Tensor right = sum_type ? b : widen(b);
+  const DType dtype = sum_type.value_or(left.dtype());
+  const auto element = [&](const Tensor& x, const Index& i) {
+    return cast(dtype, broadcast_element(x, join(batch, x.dim(-2), x.dim(-1)), i));
+  };
   const int64_t m = std::ssize(batch);
-  return compute(left.dtype(), join(batch, a.dim(-2), b.dim(-1)), [&](const Index& i) {
+  return compute(dtype, join(batch, a.dim(-2), b.dim(-1)), [&](const Index& i) {
     return sum_over({depth}, [&](const Index& k) {
-      return broadcast_element(left, join(batch, a.dim(-2), a.dim(-1)),
-                               join(part(i, 0, m + 1), k)) *
-             broadcast_element(right, join(batch, b.dim(-2), b.dim(-1)), splice(i, m, k));
+      return element(left, join(part(i, 0, m + 1), k)) * element(right, splice(i, m, k));
     });
   });
 }

@@ -80,6 +80,7 @@ Target without(Target target, const std::string& suffix, uint64_t features,
 Target with_helium(const std::string& core, uint64_t features, const std::string& summary) {
   Target target = cortex_m(core, "thumbv8.1m.main", features, summary);
   target.vector_bytes = 16;
+  target.widest_lane_bytes = 4;
   target.tile_registers = 8;
   target.float_registers = 0;  // They are parts of the vectors.
   target.flash = cached_flash;

@@ -73,6 +73,7 @@ struct Target {
   int vector_bytes = 16;    ///< 0 if it has no vectors. A tile is then made of scalars.
   int tile_registers = 16;  ///< For a tile's sums and operands: vector ones, or else general ones.
   int float_registers = 0;  ///< For a tile of scalar float32, if it has an FPU of its own.
+  int widest_lane_bytes = 8;  ///< Wider types have no vector arithmetic.
   bool has_fma = false;
   bool has_lane_masks = false;    ///< Masked loads and stores cost no more than plain ones.
   bool can_bypass_cache = false;  ///< It can store a line without reading it first.
@@ -96,7 +97,9 @@ struct Target {
   int call_stack_bytes = cache_line;
 
   bool has_cache() const { return l1_bytes > 0; }
-  int lanes(int element_bytes = 4) const { return std::max(vector_bytes / element_bytes, 1); }
+  int lanes(int element_bytes = 4) const {
+    return element_bytes > widest_lane_bytes ? 1 : std::max(vector_bytes / element_bytes, 1);
+  }
 };
 
 const std::vector<Target>& all_targets();

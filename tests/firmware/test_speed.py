@@ -52,6 +52,18 @@ def test_16x8_convolution_takes_fewer_instructions_than_cmsis_nn(tmp_path):
 
 
 @pytest.mark.parametrize("target", CORES)
+def test_int16_batch_matmul_reads_its_operands_where_they_lie(tmp_path, target):
+    a, b = activations(I16, (2, 32, 64)), activations(I16, (2, 32, 64), 0.03)
+    y = activations(I16, (2, 32, 32), 9)
+    path = write_model(
+        tmp_path / "op.tflite", "BATCH_MATMUL", [a, b], [y], "BatchMatMul", adjY=True
+    )
+    pack = check_exact(tmp_path, path, target, a.values, b.values)
+    assert pack.variant()["arena_bytes"] == 0
+    assert bench(pack)["instructions"] < 4 * y.values.size * 64
+
+
+@pytest.mark.parametrize("target", CORES)
 @pytest.mark.parametrize(
     ("dtype", "kernel", "depth", "weight"),
     [

@@ -65,13 +65,14 @@ Tensor tflite_transposed_convolution(const Call& op) {
 }
 
 Tensor batch_matmul(const Call& op) {
+  const auto sum_type = op[0].dtype() == DType::int16 ? std::optional(DType::int64) : std::nullopt;
   const auto operand = [&](size_t input, const char* flag) {
     Tensor x = op.ranked(input, 2, max_rank);
-    if (is_quantised(op)) x = centred(op, input);
-    if (op[0].dtype() == DType::int16) x = convert(DType::int64, x);
+    if (is_quantised(op) && (!sum_type || Affine::of_input(op, input).zero != 0))
+      x = centred(op, input);
     return op.flag(flag) ? swap_last_axes(x) : x;
   };
-  const Tensor product = matmul(operand(0, "adj_x"), operand(1, "adj_y"));
+  const Tensor product = matmul(operand(0, "adj_x"), operand(1, "adj_y"), sum_type);
   if (!is_quantised(op) || output_dtype(op) == DType::int32)
     return convert(output_dtype(op), product);
   const auto scale =
