@@ -1,5 +1,7 @@
 """Attention that sweeps its keys a block at a time, against NumPy in float64."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import Pack, assert_close, check, model, node, runnable_targets, sample
@@ -108,6 +110,15 @@ def test_skipping_keys_changes_no_result(tmp_path, zeros_for_nan):
         # Huge scores must not make keys look shut out.
         inputs = [np.round(q) * 256, np.round(k) * 256, v, np.zeros_like(mask)]
         assert_close(pack.run(*inputs), [expected(*inputs)])
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+def test_one_query_fetches_both_halves_of_its_next_block(tmp_path, target):
+    source = exported(9, 3, 64, queries=1)
+    listing = Pack(tmp_path, source, "--target", target, "--emit", "ir").path.read_text()
+    starts = {int(n) for n in re.findall(r"prefetch .* (\d+)\]$", listing, re.M)}
+    block = 32 * 64
+    assert {block, block + block // 2} <= starts
 
 
 def test_keys_past_the_last_open_one_are_never_read(tmp_path):

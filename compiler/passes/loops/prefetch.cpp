@@ -25,6 +25,18 @@ bool has_loop(const Stmts& stmts) {
       stmts, [](const Stmt& stmt) { return stmt.kind == Stmt::Kind::loop || has_loop(stmt.body); });
 }
 
+/// Gives the body of each innermost loop, and its counter. A tile with no loop is one such body.
+void for_each_trip(Stmts& tile, const std::function<void(Stmts&, const Dim&)>& action,
+                   const Dim& trip = 0) {
+  if (!has_loop(tile)) return action(tile, trip);
+  for (Stmt& stmt : tile) {
+    if (stmt.kind == Stmt::Kind::loop)
+      for_each_trip(stmt.body, action, stmt.var);
+    else if (has_loop(stmt.body))
+      for_each_trip(stmt.body, action);
+  }
+}
+
 Expr first_weights(const Stmt& loop) {
   Expr found;
   visit(loop.body, [&](const Expr& x) {
@@ -81,21 +93,17 @@ void prefetch_ahead(Stmts& tile, const Tensor& tensor, int64_t elements) {
 void prefetch_in_step(Stmts& tile, const Tensor& read, const Expr& fetched, const Var& step,
                       const Dim& before, int64_t all) {
   const RowShare pace{0, step.extent().constant(), all};
-  for (Stmt& stmt : tile) {
-    if (stmt.kind != Stmt::Kind::loop || has_loop(stmt.body)) {
-      prefetch_in_step(stmt.body, read, fetched, step, before, all);
-      continue;
-    }
+  for_each_trip(tile, [&](Stmts& body, const Dim& trip) {
     int64_t each_trip = 0;
-    visit(stmt.body, [&](const Expr& x) {
+    visit(body, [&](const Expr& x) {
       if (x.is(Op::load) && tensor_of(x) == read && lane_of(x->vars))
         each_trip += lane_of(x->vars)->lanes;
     });
-    const Dim first = part_of(before + each_trip * Dim(stmt.var), pace);
+    const Dim first = part_of(before + each_trip * trip, pace);
     const int64_t line = cache_line / size_of(fetched.dtype());
     for (int64_t offset = 0; offset * all < each_trip * pace.count; offset += line)
-      stmt.body.push_back(prefetch(substitute(fetched, step, first + offset)));
-  }
+      body.push_back(prefetch(substitute(fetched, step, first + offset)));
+  });
 }
 
 void prefetch_next_rows(Stmts& tile, const Tensor& inputs, int64_t rows, int64_t row_elements) {
