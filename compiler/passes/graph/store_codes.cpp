@@ -83,6 +83,12 @@ class Storer {
     return cast(x.dtype(), counted(make_tensor(values.dtype(), shape, values, {}, origin_))(index));
   }
 
+  /// Packing will put them in their kernel's order, so a copy here would only take memory.
+  Expr in_place(const Expr& load) {
+    counted(tensor_of(load));
+    return load;
+  }
+
   Expr one_by_one(const Expr& code) {
     const std::vector<Var> fresh = variables_over(extents_of(axes_));
     const Expr element = Rewriter().replace(axes_, join(fresh))(code);
@@ -138,7 +144,9 @@ std::optional<StoredCodes> store_codes(const Coded& coded, const Tensor& tensor,
   StoredCodes stored{coded, tensor.as<Compute>()->axes};
   const Var& along = stored.axes[axis];
   if (is_half(coded.code.dtype())) {
-    stored.code = storer.one_by_one(coded.code);
+    const bool is_plain = coded.code.is(Op::load) && coded.code->dims == join(stored.axes) &&
+                          tensor_of(coded.code).shape() == tensor.shape();
+    stored.code = is_plain ? storer.in_place(coded.code) : storer.one_by_one(coded.code);
   } else {
     const auto [low, high] = bounds_of(coded.code);
     if (low < INT16_MIN || high > INT16_MAX) return std::nullopt;
