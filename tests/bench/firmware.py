@@ -2,9 +2,12 @@
 
 import json
 import re
+import tempfile
+from pathlib import Path
 
+from ai_edge_litert import schema_py_generated as schema
 from engines import Kpack
-from harness import DATA, kpack
+from harness import DATA, Pack, kpack
 from table import geometric_means, heading, ratios, row
 
 TARGETS = ["cortex-m55", "cortex-m4"]
@@ -14,6 +17,20 @@ def peer_figures():
     """For each model, its instructions, arena and flash on each target in turn."""
     rows = re.findall(r"^\| (\w+) \|([\d,| ]+)\|$", (DATA / "models/README.md").read_text(), re.M)
     return {name: [int(cell.replace(",", "")) for cell in cells.split("|")] for name, cells in rows}
+
+
+def instructions_without_zeros(path, target):
+    """With 1 for each weight that is 0, the compiler can remove no channel."""
+    file = bytearray(path.read_bytes())
+    model = schema.ModelT.InitFromPackedBuf(file, 0)
+    for tensor in model.subgraphs[0].tensors:
+        weights = model.buffers[tensor.buffer].data  # A view of the file.
+        if tensor.type == schema.TensorType.INT8 and weights is not None:
+            weights[weights == 0] = 1
+    with tempfile.TemporaryDirectory() as name:
+        (dense := Path(name) / path.name).write_bytes(file)
+        pack = Pack(Path(name), dense, "--target", target)
+        return json.loads(kpack("bench", pack.path, "--emulate", "--json"))["instructions"]
 
 
 def firmware():
@@ -34,3 +51,6 @@ def firmware():
             sizes = (ram, arena, pack["bytes"] + run["firmware_bytes"], flash, run["stack_bytes"])
             row(name, f"{run['instructions']:,}", *ratios(gains[-1]), *(f"{n:,}" for n in sizes))
         row("Geometric mean", "", *ratios(geometric_means(gains)), *[""] * 5)
+        dense = instructions_without_zeros(DATA / "models/tflite/mlperf_vww_int8.tflite", target)
+        gain = peer_figures()["vww"][3 * column] / dense
+        row("vww with no zero weights", f"{dense:,}", *ratios([gain]), *[""] * 5)
