@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import harness
 import kpack
+import numpy as np
+import onnx
 import pytest
 from harness import BUILD, cost_of
 from hub.language_models import (
@@ -24,8 +26,8 @@ from tokenizers import Tokenizer
 
 PROMPTS = ["The three largest cities of France, and the rivers that they lie on, are", "One, two"]
 STEPS = 40
-# Both engines round a 4-bit model's activations, and ONNX Runtime a float16 model's too.
-TOLERANCES = {"smollm2_float16": 0.05, "smollm2_int4": 0.2, "smollm2_genai": 0.2}
+# ONNX Runtime rounds a float16 model's activations.
+TOLERANCES = {"smollm2_float16": 0.05}
 FLOAT32_TOLERANCE = 1e-3
 RUN = f"""
 import sys, kpack, numpy
@@ -53,20 +55,48 @@ def decoder(request, tmp_path_factory):
     pack.unlink()
 
 
-def test_logits_follow_the_reference_and_again_after_a_reset(decoder):
-    tokenizer = Tokenizer.from_file(str(tokenizer_of(decoder.name)))
-    ours, theirs = KpackDecoder(kpack.Session(decoder.pack)), OnnxRuntimeDecoder(decoder.source)
-    errors = []
+def errors_of(name, reference, *decoders):
+    """For each decoder, the error at each step of each prompt. The reference picks the tokens."""
+    tokenizer, errors = Tokenizer.from_file(str(tokenizer_of(name))), []
     for prompt in PROMPTS:
         tokens = tokenizer.encode(prompt).ids
         for _ in range(1 + STEPS):
-            expected = theirs.feed(tokens)
-            errors.append(logit_error(ours.feed(tokens), expected))
+            expected = reference.feed(tokens)
+            errors.append([logit_error(each.feed(tokens), expected) for each in decoders])
             tokens = [int(expected[-1].argmax())]
-        ours.reset()
-        theirs.reset()
-    print(f"the worst error is {max(errors):.2g}")
-    assert all(error < TOLERANCES.get(decoder.name, FLOAT32_TOLERANCE) for error in errors)
+        for each in (reference, *decoders):
+            each.reset()
+    return np.transpose(errors)
+
+
+def unrounded(source, folder):
+    """A copy whose products keep their activations in float32, or None if they all do."""
+    model = onnx.load(source)
+    levels = [x for node in model.graph.node for x in node.attribute if x.name == "accuracy_level"]
+    if not levels:
+        return None
+    for level in levels:
+        level.i = 1
+    onnx.save(model, folder / "model.onnx")
+    for settings in source.parent.glob("*config.json"):
+        shutil.copy(settings, folder)
+    return folder / "model.onnx"
+
+
+def test_logits_follow_the_reference_and_again_after_a_reset(decoder, tmp_path):
+    ours, theirs = KpackDecoder(kpack.Session(decoder.pack)), OnnxRuntimeDecoder(decoder.source)
+    exact = unrounded(decoder.source, tmp_path)
+    if exact is None:
+        errors = errors_of(decoder.name, theirs, ours)
+        assert errors.max() < TOLERANCES.get(decoder.name, FLOAT32_TOLERANCE)
+        return
+    # One value that rounds the other way changes all later ones, so two engines that round can
+    # only be equally close to the exact result.
+    harness.kpack("compile", exact, *FLAGS, "-o", tmp_path / "exact.kpack")
+    ours_exact = KpackDecoder(kpack.Session(tmp_path / "exact.kpack"))
+    errors = errors_of(decoder.name, OnnxRuntimeDecoder(exact), ours_exact, ours, theirs)
+    assert errors[0].max() < FLOAT32_TOLERANCE
+    assert errors[1].mean() < 1.2 * errors[2].mean()
 
 
 def tokenizer_of(name):

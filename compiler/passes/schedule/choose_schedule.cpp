@@ -180,9 +180,12 @@ class TileChooser {
     const bool uses_fpu =
         target_.float_registers > 0 && work_.reductions[0].dtype() == DType::float32;
     const int registers = uses_fpu ? target_.float_registers : target_.tile_registers;
-    if (!uses_fpu && lanes_ == 1)
-      sums *= ceil_ratio(size_of(work_.reductions[0].dtype()) * 8, target_.pointer_bits);
-    if (!work_.dot.defined()) return sums + held + (target_.has_fma ? 1 : 2) <= registers;
+    const int64_t each_sum =
+        uses_fpu || lanes_ > 1
+            ? 1
+            : ceil_ratio(bits_of(work_.reductions[0].dtype()), target_.pointer_bits);
+    if (!work_.dot.defined())
+      return sums * each_sum + held + (target_.has_fma ? 1 : 2) <= registers;
     return sums + ((held > 0 ? held : 2) + 1) * target_.dot.operand_registers <=
            target_.dot.registers;
   }
