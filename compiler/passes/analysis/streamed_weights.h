@@ -12,4 +12,10 @@ inline const Access* streamed_weights(const Nest& nest, const Workload& work, co
   return weights->tensor()->is_constant && reuse_of(*weights, nest) == 1 ? weights : nullptr;
 }
 
+/// The work of widening narrow weights keeps the processor from reaching their loads early, so the
+/// kernel fetches them ahead itself. That is quickest as one long stream.
+inline bool needs_fetching(const Access& weights, const Workload& work) {
+  return weights.load.dtype() != work.reductions[0].dtype();
+}
+
 }  // namespace kpack

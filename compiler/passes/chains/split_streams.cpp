@@ -15,8 +15,8 @@ int64_t streams_for(const ScheduledNest& piece, const Target& target) {
   const Var& lane = piece.tiling.lane;
   const Workload work(piece.nest);
   const Access* weights = streamed_weights(piece.nest, work, lane);
-  if (weights == nullptr || !lane.extent().is_constant() || piece.schedule.rows > 1 ||
-      !work.conditions.empty())
+  if (weights == nullptr || needs_fetching(*weights, work) || !lane.extent().is_constant() ||
+      piece.schedule.rows > 1 || !work.conditions.empty())
     return 1;
   const double bytes =
       weights->trips() * weights->depth * likely(lane.extent()) * size_of(weights->load.dtype());

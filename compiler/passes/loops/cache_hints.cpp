@@ -1,6 +1,8 @@
 #include "compiler/passes/loops/cache_hints.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "compiler/ir/rewrite.h"
 #include "compiler/passes/analysis/streamed_weights.h"
@@ -20,8 +22,8 @@ constexpr double uncachable = 24;  ///< No cache holds it.
 constexpr int64_t max_prefetching_tiles = 8;
 /// A window of more has enough arithmetic to hide the wait for its inputs.
 constexpr double max_fetched_taps = 80;
-/// About what a stream delivers during one wait for memory.
-constexpr int64_t stream_lead_bytes = 1024;
+/// What a stream delivers during the longest waits for memory.
+constexpr double stream_lead_bytes = 4096;
 
 }  // namespace
 
@@ -157,13 +159,19 @@ void CacheHints::fetch_weights(Stmts& tile, const TilePlace& place) const {
                       {first, place.rows, clamp(rows, 1, max_prefetching_tiles * schedule_.rows)});
 }
 
-/// The work of widening narrow weights keeps the processor from reaching their loads early.
 void CacheHints::fetch_streams(Stmts& tile) const {
   const Access* weights = streamed_weights(nest_, work_, tiling_.lane);
-  if (weights == nullptr || weights->load.dtype() == work_.reductions[0].dtype() ||
+  if (weights == nullptr || !needs_fetching(*weights, work_) ||
       !outgrows(weights->tensor(), evicted))
     return;
-  prefetch_ahead(tile, weights->tensor(), stream_lead_bytes / size_of(weights->load.dtype()));
+  // The scales of blocks are a thinner stream, which is fetched as many steps ahead.
+  const double lead = stream_lead_bytes / bytes_of(weights->tensor());
+  std::set<Tensor> streams;
+  for (const Access* access : Operands(work_, tiling_.lane).vectors) {
+    const Tensor tensor = access->tensor();
+    if (tensor->is_constant && streams.insert(tensor).second)
+      prefetch_ahead(tile, tensor, std::llround(lead * likely(tensor.size())));
+  }
 }
 
 /// For a plain product whose inputs outgrow the cache, and whose weights do not.
