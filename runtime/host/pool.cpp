@@ -5,10 +5,11 @@
 // same core's cache, and a thread that is late or asleep holds nobody up. Workers spin briefly
 // after a launch, since the next one usually follows at once, and then sleep.
 //
-// Between cores that share no cache, moving a short kernel's data costs more than its work. So the
-// pool times how soon a worker answers a launch, now and then since threads migrate, and while that
-// is slow, and kernels are short on average, the caller runs them alone. It does not choose kernel
-// by kernel, since each change of way moves the data too.
+// Between cores that share no cache, moving a short kernel's data may cost more than its work,
+// unless that work is streaming weights. So the pool times how soon a worker answers a launch, now
+// and then since threads migrate. While that is slow, and kernels are short on average, it tries a
+// run of launches together and one on the caller alone, and keeps to the quicker way. It does not
+// choose kernel by kernel, since each change of way moves the data too.
 //
 // A kernel that is launched again at once, as a recurrent cell is, has each share taken in the
 // opposite order. It then starts with the weights that the cache still holds.
@@ -31,8 +32,11 @@ constexpr uint32_t max_threads = 1024;
 constexpr int spins_before_rest = 4096;  // About 100 microseconds.
 
 constexpr uint32_t shortest_period = 2048;  // In launches. It grows while the answers stay slow.
-constexpr uint32_t longest_period = 16384;
+constexpr uint32_t longest_period = 32768;
 constexpr uint32_t probes_per_period = 32;
+constexpr uint32_t launches_per_trial = 512;
+/// Sharing also slows the kernels that are not shared, which no trial sees.
+constexpr int64_t most_shared_percent = 90;
 constexpr int64_t near_round_trip_ns = 320;
 constexpr int64_t short_kernel_ns = 30'000;
 constexpr int64_t averaged_launches = 256;
@@ -58,11 +62,13 @@ struct alignas(cache_line) kpack_pool {
   kpack_executor executor{};
   uint32_t threads = 1;
 
-  alignas(cache_line) Atomic<bool> busy;  ///< Its holder owns the next six.
+  alignas(cache_line) Atomic<bool> busy;  ///< Its holder owns the next eight.
   uint32_t period = shortest_period;
   uint32_t turn = 0;
   uint32_t quick_answers = 0;  ///< To this period's probes.
   int64_t mean_work_ns = short_kernel_ns;
+  int64_t together_ns = 0;  ///< For this period's trials.
+  int64_t alone_ns = 0;
   kpack_kernel_fn last_kernel = nullptr;
   bool turns_back = false;
 
@@ -190,15 +196,24 @@ int32_t run_the_quicker_way(kpack_pool& pool, kpack_kernel_fn kernel,
   if (pool.turn == pool.period) {
     pool.period = is_near ? shortest_period : smaller(2 * pool.period, longest_period);
     pool.turn = pool.quick_answers = 0;
+    pool.together_ns = pool.alone_ns = 0;
   }
   const bool probes = pool.turn++ < probes_per_period;
   if (probes || is_near) return run_together(pool, kernel, args, probes);
 
-  const bool is_alone = pool.mean_work_ns < short_kernel_ns;
+  const bool tries_together = pool.turn <= probes_per_period + launches_per_trial;
+  const bool tries_alone =
+      !tries_together && pool.turn <= probes_per_period + 2 * launches_per_trial;
+  const bool sharing_pays = 100 * pool.together_ns < most_shared_percent * pool.alone_ns;
+  const bool is_alone =
+      pool.mean_work_ns < short_kernel_ns && !tries_together && (tries_alone || !sharing_pays);
   const int64_t start = now_ns();
   const int32_t result = is_alone ? run_alone(kernel, *args, pool.turns_back)
                                   : run_together(pool, kernel, args, false);
-  const int64_t work = (now_ns() - start) * (is_alone ? 1 : smaller(pool.threads, args->block_dim));
+  const int64_t time = now_ns() - start;
+  if (tries_together) pool.together_ns += time;
+  if (tries_alone) pool.alone_ns += time;
+  const int64_t work = time * (is_alone ? 1 : smaller(pool.threads, args->block_dim));
   pool.mean_work_ns += (work - pool.mean_work_ns) / averaged_launches;
   return result;
 }
