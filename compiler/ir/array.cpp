@@ -32,6 +32,17 @@ Array::Array(DType dtype, std::vector<int64_t> shape, std::span<const std::byte>
   std::ranges::copy(bytes, data_.get());
 }
 
+std::optional<Array> Array::exactly_as(DType dtype) const {
+  std::optional<Array> result;
+  for (int64_t i = 0; i < size_; ++i) {
+    const Scalar value = convert(Op::cast, dtype_, dtype, at(i));
+    if (to_double(dtype, value) != real(i)) return std::nullopt;
+    if (!result) result.emplace(dtype, shape_);
+    result->set(i, value);
+  }
+  return result;
+}
+
 Array Array::reshaped(std::vector<int64_t> shape) const {
   if (const int64_t needed = bytes_for(dtype_, shape) / size_of(dtype_); needed != size_) {
     throw Error("its shape needs {} values, but it has {}", needed, size_);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,8 @@ class Array {
     return {data_.get(), static_cast<size_t>(size_ * size_of(dtype_))};
   }
   Array reshaped(std::vector<int64_t> shape) const;
+  /// The same values in another type, if it holds them all.
+  std::optional<Array> exactly_as(DType dtype) const;
 
   Scalar at(int64_t i) const { return read_scalar(dtype_, data_.get() + i * size_of(dtype_)); }
   double real(int64_t i) const { return to_double(dtype_, at(i)); }

@@ -39,6 +39,7 @@ sources = [
   'graph/fuse.cpp',
   'graph/keep_weights_narrow.cpp',
   'graph/merge_repeats.cpp',
+  'graph/narrow_exact_weights.cpp',
   'graph/narrow_products.cpp',
   'graph/narrow_sums.cpp',
   'graph/prune_channels.cpp',

@@ -13,6 +13,7 @@
 #include "compiler/passes/graph/fuse.h"
 #include "compiler/passes/graph/keep_weights_narrow.h"
 #include "compiler/passes/graph/merge_repeats.h"
+#include "compiler/passes/graph/narrow_exact_weights.h"
 #include "compiler/passes/graph/narrow_products.h"
 #include "compiler/passes/graph/narrow_sums.h"
 #include "compiler/passes/graph/prune_channels.h"
@@ -105,6 +106,8 @@ const std::vector<Pass>& passes() {
     {"prune_channels", graph, on_graphs(prune_channels)},
     {"narrow_products", graph, on_graphs(narrow_products)},
     {"narrow_sums", graph, on_graphs(narrow_sums)},
+    {"narrow_exact_weights", graph, on_graphs(narrow_exact_weights),
+        [](const State& s) { return !s.entry.state.empty() && s.target.has_cache(); }},
     {"keep_weights_narrow", graph, on_graphs(keep_weights_narrow),
         [](const State& s) { return !has_ai_core(s); }},
     {"use_winograd", graph, [](State& s) {

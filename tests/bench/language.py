@@ -12,6 +12,7 @@ from typing import NamedTuple
 import harness
 import kpack
 import llama_cpp
+import ml_dtypes
 import numpy as np
 import onnx
 from harness import BUILD, cost_of, node
@@ -48,7 +49,7 @@ def read_bandwidth(threads):
 
 
 def for_last_token(path):
-    """A copy that gives only the last logits, as llama.cpp does, and its products' bytes."""
+    """A copy that gives only the last logits, as llama.cpp does, and its products' weights."""
     source = onnx.load(path)
     graph = source.graph
     at, head = next(item for item in enumerate(graph.node) if "logits" in item[1].output)
@@ -61,7 +62,14 @@ def for_last_token(path):
     onnx.save(source, path.with_name("last_token.onnx"))
     read = {name for each in graph.node if each.op_type.startswith("MatMul") for name in each.input}
     weights = [numpy_helper.to_array(each) for each in graph.initializer if each.name in read]
-    return path.with_name("last_token.onnx"), sum(each.nbytes for each in weights)
+    return path.with_name("last_token.onnx"), weights
+
+
+def packed_bytes(weights):
+    """A pack keeps scales in 16 bits where that changes none."""
+    halves = (weights.astype(dtype) for dtype in (np.float16, ml_dtypes.bfloat16))
+    is_halved = weights.dtype == np.float32 and any((each == weights).all() for each in halves)
+    return weights.nbytes // 2 if is_halved else weights.nbytes
 
 
 def rates_of(decoder):
@@ -78,15 +86,20 @@ def rates_of(decoder):
     return short, STEPS / timeit(steps, number=1), prompt
 
 
-def onnx_engines(label, source, weight_bytes, pack, threads):
+def onnx_engines(label, source, weights, pack, threads):
     ours = models.KpackDecoder(kpack.Session(pack, threads=threads))
     theirs = models.OnnxRuntimeDecoder(source, threads)
     for tokens in (TOKENS[:PROMPT], TOKENS[:1]):
         assert models.logit_error(ours.feed(tokens), theirs.feed(tokens)) < MOST_ERROR
     cache = sum(dtype.itemsize * heads * size for dtype, heads, size in theirs.parts.values())
     return [
-        Engine(f"kpack, {label}", lambda: rates_of(ours), weight_bytes, cache),
-        Engine(f"ONNX Runtime, {label}", lambda: rates_of(theirs), weight_bytes, cache),
+        Engine(f"kpack, {label}", lambda: rates_of(ours), sum(map(packed_bytes, weights)), cache),
+        Engine(
+            f"ONNX Runtime, {label}",
+            lambda: rates_of(theirs),
+            sum(each.nbytes for each in weights),
+            cache,
+        ),
     ]
 
 
@@ -130,9 +143,9 @@ def language():
     with tempfile.TemporaryDirectory() as folder:
         cases = []
         for name, label in EXPORTS.items():
-            source, weight_bytes = for_last_token(models.exported(name))
+            source, weights = for_last_token(models.exported(name))
             harness.kpack("compile", source, *models.FLAGS, "-o", Path(folder) / name)
-            cases.append((label, source, weight_bytes, Path(folder) / name))
+            cases.append((label, source, weights, Path(folder) / name))
         for threads in (1, 2):
             engines = [engine for case in cases for engine in onnx_engines(*case, threads)]
             compare([*engines, llama_engine(threads, engines[0].cache_bytes)], threads)

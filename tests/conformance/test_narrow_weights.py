@@ -190,9 +190,27 @@ def test_codes_that_pick_from_a_table_stay_narrow(tmp_path):
     assert_stays_narrow(pack, constants)
 
 
+@pytest.mark.parametrize("trained_in", [F32, F16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("last_value", [0.5, 0.1])
+def test_a_model_with_state_keeps_exact_weights_in_16_bits(tmp_path, trained_in, last_value):
+    table = sample(301, 96).astype(trained_in).astype(F32)
+    table[-1, -1] = last_value
+    nodes = [node("Gather", "table ids", "e"), node("Add", "e old", "h")]
+    nodes += [node("Gemm", "h table", transB=1), node("ReduceMax", "h", "new", axes=[0])]
+    inputs = {"ids": (np.int64, ["n"]), "old": (F32, [1, 96])}
+    source = model(nodes, inputs, "y e new", {"table": table}, opset=17)
+    pack = Pack(tmp_path, source, "--state", "old=new", "--dim", "n=1..8")
+    for ids in ([300], [0, 7, 300, 150, 1]):
+        y, rows = pack.run(np.int64(ids))
+        assert_close([y], [table[ids] @ table.T])
+        assert (rows == table[ids]).all()
+    share = 0.5 if trained_in is not F32 and last_value == 0.5 else 1
+    assert share <= pack.variant()["constant_bytes"] / table.nbytes < 1.15 * share
+
+
 @pytest.mark.parametrize("dtype", [F32, F16])
 @pytest.mark.parametrize("rows", [1, "rows"])
-def test_one_row_reads_large_weights_in_several_streams(tmp_path, dtype, rows):
+def test_one_row_reads_large_weights_in_streams(tmp_path, dtype, rows):
     nodes = [node("Cast", "c", "w", to=TensorProto.FLOAT), node("MatMul", "x w")]
     weights, x = sample(200, 1003).astype(dtype), sample(1, 200)
     source = model(nodes, {"x": (F32, [rows, 200])}, "y", {"c": weights})

@@ -46,13 +46,7 @@ Interval bounds_of(const Expr& code) {
 /// The same values in the first type that holds them all exactly.
 Array narrowest(const Array& values) {
   for (const DType type : {DType::uint8, DType::int8, DType::bfloat16, DType::float16}) {
-    const Array narrow(type, values.shape());
-    int64_t i = 0;
-    for (; i < values.size(); ++i) {
-      narrow.set(i, convert(Op::cast, values.dtype(), type, values.at(i)));
-      if (narrow.real(i) != values.real(i)) break;
-    }
-    if (i == values.size()) return narrow;
+    if (const std::optional<Array> narrow = values.exactly_as(type)) return *narrow;
   }
   return values;
 }
