@@ -162,7 +162,7 @@ void CacheHints::fetch_weights(Stmts& tile, const TilePlace& place) const {
 void CacheHints::fetch_streams(Stmts& tile) const {
   const Access* weights = streamed_weights(nest_, work_, tiling_.lane);
   if (weights == nullptr || !needs_fetching(*weights, work_) ||
-      !outgrows(weights->tensor(), evicted))
+      bytes_of(weights->tensor()) <= target_.l1_bytes)
     return;
   // The scales of blocks are a thinner stream, which is fetched as many steps ahead.
   const double lead = stream_lead_bytes / bytes_of(weights->tensor());
