@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from timeit import timeit
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from onnx import numpy_helper
 from table import heading, row
 
 BRIEFLY = "briefly"
-ROUNDS, STEPS = (1, 16) if BRIEFLY in sys.argv else (3, 128)
+ROUNDS, STEPS = (1, 16) if BRIEFLY in sys.argv else (7, 128)
 EXPORTS = {"smollm2_genai": "GenAI's export", "smollm2_int4": "optimum's export"}
 # A step's time is linear in the length of its context, so the middle stands for 1,500 to 2,000.
 DEPTHS = (0, 1750 - STEPS // 2)
@@ -33,8 +34,8 @@ MOST_ERROR = 0.3
 
 class Engine(NamedTuple):
     label: str
-    rates: object
-    """Gives the tokens a second at each of the depths, and then for a prompt."""
+    trials: object
+    """For each of the depths and then for a prompt, a function that gives tokens a second."""
     weight_bytes: int
     cache_bytes: int
     """For each token of the context."""
@@ -72,18 +73,20 @@ def packed_bytes(weights):
     return weights.nbytes // 2 if is_halved else weights.nbytes
 
 
-def rates_of(decoder):
-    def steps():
-        for _ in range(STEPS):
-            decoder.feed(TOKENS[decoder.length : decoder.length + 1])
+def trials_of(decoder):
+    def rate(feeds):
+        rewind = decoder.mark()
+        seconds = timeit(lambda: [len(decoder.feed(tokens)) for tokens in feeds], number=1)
+        rewind()
+        return sum(map(len, feeds)) / seconds
 
     decoder.reset()
-    short = STEPS / timeit(steps, number=1)
+    for depth in DEPTHS:
+        while decoder.length < depth:
+            decoder.feed(TOKENS[decoder.length : depth][:PROMPT])
+        yield partial(rate, TOKENS[depth : depth + STEPS, None])
     decoder.reset()
-    prompt = PROMPT / timeit(lambda: decoder.feed(TOKENS[:PROMPT]), number=1)
-    while decoder.length < DEPTHS[1]:
-        decoder.feed(TOKENS[decoder.length : DEPTHS[1]][:PROMPT])
-    return short, STEPS / timeit(steps, number=1), prompt
+    yield partial(rate, [TOKENS[:PROMPT]])
 
 
 def onnx_engines(label, source, weights, pack, threads):
@@ -93,43 +96,50 @@ def onnx_engines(label, source, weights, pack, threads):
         assert models.logit_error(ours.feed(tokens), theirs.feed(tokens)) < MOST_ERROR
     cache = sum(dtype.itemsize * heads * size for dtype, heads, size in theirs.parts.values())
     return [
-        Engine(f"kpack, {label}", lambda: rates_of(ours), sum(map(packed_bytes, weights)), cache),
+        Engine(f"kpack, {label}", trials_of(ours), sum(map(packed_bytes, weights)), cache),
         Engine(
             f"ONNX Runtime, {label}",
-            lambda: rates_of(theirs),
+            trials_of(theirs),
             sum(each.nbytes for each in weights),
             cache,
         ),
     ]
 
 
-def llama_engine(threads, float32_cache_bytes):
-    """Each figure is with flash attention or without, whichever is better. Its cache is float16."""
+def llama_engines(threads, float32_cache_bytes):
+    """Without flash attention and with it. Its cache is float16."""
     path = llama_cpp.quantised(models.SMOLLM2)
     tests = [{"steps": STEPS, "depth": depth} for depth in DEPTHS] + [{"prompt": PROMPT}]
 
-    def best_rate(test):
-        return max(llama_cpp.measure(path, threads, on, **test)["avg_ts"] for on in (False, True))
+    def rate(flash_attention, test):
+        return llama_cpp.measure(path, threads, flash_attention, **test)["avg_ts"]
 
-    size = llama_cpp.measure(path, threads, False, steps=1)["model_size"]
-    return Engine(
-        "llama.cpp, Q4_0", lambda: list(map(best_rate, tests)), size, float32_cache_bytes // 2
-    )
+    sizes = llama_cpp.measure(path, threads, False, steps=1)["model_size"], float32_cache_bytes // 2
+    return [
+        Engine("llama.cpp, Q4_0", [partial(rate, on, test) for test in tests], *sizes)
+        for on in (False, True)
+    ]
 
 
-def compare(engines, threads):
-    """The last engine is the one to beat."""
-    bandwidths, samples = [], [[] for _ in engines]
-    for _ in range(ROUNDS):
-        for engine, its in zip(engines, samples, strict=True):
-            time.sleep(0.2)  # Lets the threads of the engine before stop spinning.
+def after_a_pause(trial):
+    time.sleep(0.2)  # Lets the threads of the engine before stop spinning.
+    return trial()
+
+
+def compare(engines, peers, threads):
+    """`peers` are one engine's settings, of which each column takes the best."""
+    bandwidths, columns = [], []
+    for trials in zip(*(engine.trials for engine in engines + peers), strict=True):
+        rounds = []
+        for _ in range(ROUNDS):
+            rounds.append([after_a_pause(trial) for trial in trials])
             bandwidths.append(read_bandwidth(threads))
-            its.append(engine.rates())
-    bandwidth = statistics.median(bandwidths)
-    rates = np.median(samples, axis=1)
+        medians = np.median(rounds, axis=0)
+        columns.append([*medians[: len(engines)], medians[len(engines) :].max()])
+    bandwidth, rates = statistics.median(bandwidths), np.transpose(columns)
     title = f"{threads} thread{'s' * (threads > 1)}, reading {bandwidth / 1e9:.1f} GB/s"
     heading(title, "Short context", "1,500 to 2,000 tokens", f"Prompt of {PROMPT}")
-    for engine, its in zip(engines, rates, strict=True):
+    for engine, its in zip([*engines, peers[0]], rates, strict=True):
         cells = [
             f"{rate:.0f} ({rate / peer:.2f}x" for rate, peer in zip(its, rates[-1], strict=True)
         ]
@@ -148,7 +158,7 @@ def language():
             cases.append((label, source, weights, Path(folder) / name))
         for threads in (1, 2):
             engines = [engine for case in cases for engine in onnx_engines(*case, threads)]
-            compare([*engines, llama_engine(threads, engines[0].cache_bytes)], threads)
+            compare(engines, llama_engines(threads, engines[0].cache_bytes), threads)
 
 
 def sizes():

@@ -90,6 +90,15 @@ class KpackDecoder:
         self.session.reset()
         self.length = 0
 
+    def mark(self):
+        """Gives a function that goes back to the tokens so far."""
+
+        def rewind(length=self.length):
+            self.session.cut_state(length)
+            self.length = length
+
+        return rewind
+
     def feed(self, tokens):
         logits = self.session.run(step_inputs(self.names, tokens, self.length))["logits"]
         self.length += len(tokens)
@@ -121,6 +130,12 @@ class OnnxRuntimeDecoder:
             name: onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((1, heads, room, size), dtype))
             for name, (dtype, heads, size) in self.parts.items()
         }
+
+    def mark(self):
+        def rewind(cache=self.cache, length=self.length):
+            self.cache, self.length = cache, length
+
+        return rewind
 
     def feed(self, tokens):
         binding = self.session.io_binding()
