@@ -70,7 +70,7 @@ def two_threads():
 def tflite():
     heading("Model", "kpack, us", "LiteRT", "kpack on two threads, us", "LiteRT on two")
     gains = []
-    for path in sorted((DATA / "models/tflite").glob("*.tflite")):
+    for path in sorted((DATA / "models/tflite").glob("mlperf_*.tflite")):
         inputs = LiteRt.made_up_inputs(path)
         engines = [kind(path, inputs, count) for count in (1, 2) for kind in (Kpack, LiteRt)]
         (ours,), (theirs,) = engines[0].outputs(), engines[1].outputs()
